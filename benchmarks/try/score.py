@@ -3,7 +3,7 @@
     python benchmarks/try/score.py OUTPUT [PROGRAM[:CHANGE+...]...] [--side-by-side] [--time-limit SECONDS]
 
 It needs a GPU, transformers, peft, lightning, accelerate and torchao. Each program starts with a cold compiler cache.
-Side by side, the runs take turns on the GPU but share the host, so warm-ups and durations are too long.
+Side by side, each run is still timed alone, but they share the cores to start and compile, so those take longer.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import typist
+from turns import pausing
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = {path.stem: path for path in sorted(HERE.glob("programs/*.py"))}
@@ -26,8 +26,18 @@ PROGRAMS["whisper"] = HERE.parents[1] / "sample_traces" / "train.py"
 BEST_BY_HAND_MS = {"trainer": 36.4, "segment": 26.0, "lora": 24.4, "generate": 86.5}  # On an H100 80GB HBM3.
 OPTIMIZERS = {"gan": 2}
 LONGER = {"whisper": ["--steps", "120"]}  # For the stopwatch; `try` gets its usual seven steps.
-# To wait for its turn is not to hang.
-PATIENT = "from tracekit.trial import judge; judge._PATIENCE_S = 600; from tracekit.cli import main; main()"
+
+
+def environment_of_job():
+    """With a cold compiler cache, and with the lock by which jobs take turns."""
+    pauses = Path(tempfile.mkdtemp(), "pauses")
+    pauses.touch()
+    return os.environ | {
+        "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(),
+        "PYTHONPATH": os.pathsep.join([str(HERE / "turns"), os.environ.get("PYTHONPATH", "")]),
+        "GPU_LOCK": "tracekit-gpu-turn",
+        "JOB_PAUSES": str(pauses),
+    }
 
 
 def score(job, args):
@@ -36,25 +46,21 @@ def score(job, args):
     kept.mkdir(parents=True)
     source = args.programs / f"{name}.py" if args.programs else PROGRAMS[name]
     program = Path(shutil.copy(source, work / f"{name}.py"))
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}
-    tracekit = ["-m", "tracekit"]
-    if args.side_by_side:
-        tracekit = ["-c", PATIENT]
-        environment["PYTHONPATH"] = os.pathsep.join([str(HERE / "turns"), os.environ.get("PYTHONPATH", "")])
-        environment["GPU_LOCK"] = __file__
+    environment = environment_of_job()
     limit = ["--time-limit", args.time_limit] if args.time_limit else []
 
     def run(log, *command):
         with (kept / log).open("w") as file:
             options = {"cwd": work, "env": environment, "start_new_session": True}
-            subprocess.run([sys.executable, *map(str, command)], stdout=file, stderr=file, check=False, **options)
+            pausing.run([sys.executable, *map(str, command)], stdout=file, stderr=file, **options)
         return (kept / log).read_text()
 
     started = time.monotonic()
     named = changes.split("+") if changes else []
-    printed = run("try.log", *tracekit, "try", *named, *limit, "-o", kept / "try", "--", sys.executable, program.name)
-    print(f"\n=== {job}, in {time.monotonic() - started:.0f} s\n{printed}", flush=True)
-    row = {"program": job, "duration_s": round(time.monotonic() - started)}
+    arguments = [*named, *limit, "-o", kept / "try", "--", sys.executable, program.name]
+    printed = run("try.log", "-m", "tracekit", "try", *arguments)
+    row = {"program": job, "duration_s": round(time.monotonic() - started - pausing.paused_s(job=environment))}
+    print(f"\n=== {job}, in {row['duration_s']} s\n{printed}", flush=True)
     if not (file := kept / "try" / "outcome.json").exists():
         return row
     outcome = json.loads(file.read_text())

@@ -3,11 +3,11 @@
 A step is so many calls of an optimizer, of `generate` or, for inference, of `numpy`. It then ends its process group.
 """
 
-import fcntl
 import os
 import runpy
 import sys
 import time
+from importlib import import_module
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -30,7 +30,7 @@ def called(*_):
     if part:
         return
     if steps == 2 and "GPU_LOCK" in os.environ:
-        fcntl.flock(os.open(os.environ["GPU_LOCK"], os.O_RDONLY), fcntl.LOCK_EX)
+        import_module("pausing").take_turn()
     if steps == WARM_UP_STEPS:
         started = steps, now()
     elif started and (steps - started[0]) % MULTIPLE == 0 and time.perf_counter() - started[1] > TIMED_S:
