@@ -5,12 +5,13 @@ it. A budget is written from each, and every other is held to it; so is the seco
 prints the figures of docs/accuracy.md, and each failure.
 """
 
+import dataclasses
 import sys
 from collections import Counter, defaultdict
-from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
+import msgspec
 import polars as pl
 
 import tracekit
@@ -37,7 +38,7 @@ def halves(run):
         return []
     middle = len(steps) // 2
     return [
-        replace(run, steps=part.with_columns(found_by=pl.lit("name")), calls=run.calls.clear())
+        msgspec.structs.replace(run, steps=part.with_columns(found_by=pl.lit("name")), calls=run.calls.clear())
         for part in (steps[:middle], steps[middle:])
     ]
 
@@ -54,7 +55,7 @@ def pairs(paths):
 def outcome(good, new):
     """Without the limit on memory, if the new run did not record it."""
     budget = budget_proposal.propose(good, timed=False, some_ranks=True)
-    budget = replace(budget, overall={} if new.summary["peak_memory_bytes"] is None else budget.overall)
+    budget = dataclasses.replace(budget, overall={} if new.summary["peak_memory_bytes"] is None else budget.overall)
     return budget_check.check(new, budget).checks.drop_nulls("passed")
 
 

@@ -5,12 +5,12 @@ programs; never held-out ones. The recordings are too large to keep, so it write
 """
 
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import fields
 from recorded import BUSY_HOST, SUFFIXES, true_step_ns
 
 import tracekit

@@ -6,11 +6,11 @@ ranks that are replayed are then opened in this process.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.rank_totals import Reduced, Totals, contents_of
 from tracekit.analysis.recording_analysis import RecordingAnalysis
@@ -28,8 +28,7 @@ _SMALL_JOB_FILES = 16
 _SMALL_JOB_BYTES = 2 << 20  # Less is read before a worker has imported polars, and is cheap to keep in memory.
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Task(Struct, frozen=True):
     """What to do with each recording. It is sent to workers."""
 
     patterns: tuple[str, ...]
@@ -37,8 +36,7 @@ class _Task:
     function: Callable[[RecordingAnalysis], Any] | None
 
 
-@dataclass(frozen=True)
-class _Done:
+class _Done(Struct, frozen=True):
     contents: Contents
     no_range: str | None  # Why nothing of it is selected.
     sums: RecordingSums | None

@@ -1,9 +1,10 @@
 """Adds up the sums of many files as they come, and numbers their ranks once it is known what each file is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import DURATION
 from tracekit.analysis.recording_analysis import RecordingAnalysis
@@ -40,8 +41,7 @@ def _first_step(span_names: pl.Series) -> int | None:
     return min(map(int, numbers), default=None)
 
 
-@dataclass(frozen=True)
-class Reduced:
+class Reduced(Struct, frozen=True):
     sums: RecordingSums
     numbers: dict[int, Numbers]  # By the index of each source that counts.
     left_out: dict[int, str]

@@ -1,10 +1,10 @@
 """A recording reduced to small frames and facts, which add up across ranks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives import job_parts
 from tracekit.analysis.frames import renumbered
@@ -13,8 +13,7 @@ from tracekit.analysis.tables import builders, declared
 from tracekit.analysis.tables.trace_facts import TraceFacts
 
 
-@dataclass(frozen=True)
-class RecordingSums:
+class RecordingSums(Struct, frozen=True):
     facts: TraceFacts
     rows: dict[str, pl.DataFrame]  # By the part's name.
 

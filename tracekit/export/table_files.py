@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.tables import event_ids

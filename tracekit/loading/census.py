@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
+
+from msgspec import Struct
 
 from tracekit import readers
 from tracekit.loading.sources import IGNORED, Source
@@ -14,8 +15,7 @@ _PACKED = re.compile(r"\.(gz|xz|zst)$")
 _NAMED_LIKE_A_TRACE = re.compile(r"rank|trace|\.(nsys-rep|qdrep|qdstrm)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     """One process's GPU work in one file."""
 
     id: int | None
@@ -29,15 +29,13 @@ class Process:
     first_step: int | None = None  # The number of its first `ProfilerStep`.
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     processes: Sequence[Process]
     epoch_ns: int
     partial: bool
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     reason: str
     foreign: bool  # It is a sound file of another kind.
 

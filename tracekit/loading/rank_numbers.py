@@ -1,9 +1,10 @@
 """Which rank of the job each process of each file is. Several recordings of one rank follow one another in time."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from tracekit.loading.census import Contents, Process
 from tracekit.loading.sources import Source
@@ -12,8 +13,7 @@ from tracekit.readers import rank_labels
 Numbers = dict[int | None, int]  # From a rank in one file to the same rank in the job.
 
 
-@dataclass(frozen=True)
-class Numbering:
+class Numbering(Struct, frozen=True):
     numbers: dict[int, Numbers]  # By the index of each readable source. A rank that is not listed keeps its own.
     warnings: list[str] = field(default_factory=list)
     one_run: bool = True  # False where the ranks cannot have run together.

@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from tracekit import readers
 from tracekit.errors import TracekitError
@@ -31,16 +33,14 @@ _FILES_LOOKED_AT = 200
 _DEEPEST = 3  # Levels of folders inside a job's, such as iteration_10/node0/rank3.
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     recording: "Recording"
     counters: "Recording | None"  # What Nsight Compute measured of its kernels, wherever that was kept.
     given_counters: "Recording | None"  # The same, if they came from a file of their own.
     eager: "Recording | None" = None  # The same program without CUDA graphs.
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """One recording, and how to look at it. Small, so that it can be sent to a worker."""
 
     path: Path  # A trace file, or a folder of frames inside an export.
@@ -64,7 +64,7 @@ class Source:
 
     def anchored(self) -> "Source":
         """The same from any working directory."""
-        paths: dict[str, Any] = {name: path.absolute() for name, path in vars(self).items() if isinstance(path, Path)}
+        paths: dict[str, Any] = {name: path.absolute() for name, path in asdict(self).items() if isinstance(path, Path)}
         return replace(self, **paths, tables=tuple(table.absolute() for table in self.tables))
 
     def read(self, progress: Callable[[float], None] | None = None) -> Loaded:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from tracekit.model import units
 
@@ -14,25 +15,21 @@ Row = Mapping[str, Any]
 THEN = "Then:"
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(Struct, frozen=True):
     text: str
     quiet: bool = False
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(Struct, frozen=True):
     texts: Sequence[str]
     marker: str | None = None  # Numbered if there is none.
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Struct, frozen=True):
     """A finding in words."""
 
     title: str  # What to do, and what that saves.
@@ -57,8 +54,7 @@ class Advice:
         return " ".join(filter(None, [self.title, self.detail, code, risk]))
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(Struct, frozen=True):
     each: Sequence[Advice]
     causes: int = 0  # So many come first, and the others follow a "Then:".
 
@@ -69,8 +65,7 @@ class Findings:
         return [group for group in (numbered[: self.causes], numbered[self.causes :]) if group]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Sequence[bool]  # Which columns are text; the others are figures.
@@ -87,8 +82,7 @@ class Table:
 Block = Heading | Paragraph | Items | Findings | Table
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     header: str
     cell: Callable[[Row], str]
     left: bool = False

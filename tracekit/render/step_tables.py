@@ -1,9 +1,9 @@
 """The kernels and the stalls of one step, or of the whole trace where no step stands for it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.kernels import names
 from tracekit.analysis.tables.mean_step import MeanStep

@@ -1,9 +1,10 @@
 """Builds the replays of linked ranks over the same steps, with their waiting for one another taken out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.collectives.replayed_ranks import LinkedRanks
 from tracekit.analysis.recording_analysis import RecordingAnalysis
@@ -13,8 +14,7 @@ from tracekit.analysis.replay.job_replay import JobReplay, RankReplay
 from tracekit.analysis.steps.series import Series, find_series
 
 
-@dataclass(frozen=True)
-class Together:
+class Together(Struct, frozen=True):
     """Some of a set of linked ranks, opened."""
 
     linked: LinkedRanks

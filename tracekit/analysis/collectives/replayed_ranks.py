@@ -1,11 +1,12 @@
 """Chooses the few ranks that are replayed. The others are quicker, and a change to them alone would win nothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.collectives import slow_ranks
 from tracekit.analysis.collectives.slow_links import SlowLink
@@ -16,8 +17,7 @@ _MOST_EVENTS = 1_500_000  # They are in memory together.
 _MOST_STAGES = 16
 
 
-@dataclass(frozen=True)
-class LinkedRanks:
+class LinkedRanks(Struct, frozen=True):
     """Ranks that wait for one another, or one rank that cannot be paired, in one recording of each."""
 
     recordings: pl.DataFrame  # Of all of them. The slowest is first.

@@ -1,8 +1,7 @@
 """Collectives whose transfer, with all waiting taken out, is slow for the size of their message."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 _SIZE = pl.col("group_size")
 # Bytes on each link for every byte of the message, as in NVIDIA's nccl-tests.
@@ -21,8 +20,7 @@ _SLOWER = 2
 _LEAST_BYTES = 1 << 20  # The time of a smaller message is latency, which says little of the link.
 
 
-@dataclass(frozen=True)
-class SlowLink:
+class SlowLink(Struct, frozen=True):
     channel: int
     collective: str
     ranks: list[int]

@@ -1,8 +1,7 @@
 """Which ranks take longer than their peers, step after step, as recorded. The replay then says what that costs."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 _NOTICEABLE = 0.02  # Of a step.
 _AS_LATE = 0.5  # A rank that is this much as late as the latest is late with it.
@@ -10,8 +9,7 @@ _PERSISTENT = 0.75  # Of the steps in which anybody is late.
 _STEP = ["linked", "job_step"]
 
 
-@dataclass(frozen=True)
-class LateRanks:
+class LateRanks(Struct, frozen=True):
     ranks: list[int]  # The latest first.
     typical: int  # A peer of the latest, in the middle of them.
     late_steps: int

@@ -1,8 +1,7 @@
 """The difference between two steady steps, by category of kernel and by module."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.compare import before_after, in_steps, tails
 from tracekit.analysis.compare.before_after import GPU_NOISE, KERNEL_NOISE_NS, both
@@ -16,8 +15,7 @@ _COPY_NOISE = 0.5  # A copy waits for the host's memory, and varies as the host 
 _LEAST_SHARE = 0.005  # Of all the GPU work in a step.
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(Struct, frozen=True):
     """The GPU ops of some steady steps."""
 
     sums: pl.DataFrame  # `count` and `ns` by step, kind, category, module and phase.

@@ -4,10 +4,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.compare import range_names
 from tracekit.analysis.compare.measured import Measured, steady_calls, steady_kernels, steady_steps
@@ -37,8 +37,7 @@ class _Subject(NamedTuple):
     matched: str | None = None  # Its name in the trace, where a figure in that has changed.
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     checks: pl.DataFrame  # `passed` is null for a limit that is not meant for this trace.
     incomplete: str | None  # What the trace lacks, so that no limit passes.
 

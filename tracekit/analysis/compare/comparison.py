@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tracekit.analysis.compare import breakdown, in_steps, kernel_changes, numbered, range_changes, step_change
 from tracekit.analysis.compare.runs import BETWEEN, Run
 from tracekit.model.budget import STEP, WHOLE
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     ranges: pl.DataFrame
     kernels: pl.DataFrame
     warnings: list[str]  # What makes the two runs hard to compare.

@@ -1,11 +1,11 @@
 """The highest level at which an op is fast enough, and what is left to win below it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any, get_args
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.tables.variants import within_noise
 from tracekit.errors import TracekitError
@@ -15,8 +15,7 @@ LEVELS = list(get_args(Level))
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Struct, frozen=True):
     """One set of parameters. Each variant is its row of the `variants` table."""
 
     params: str
@@ -43,8 +42,7 @@ class Cell:
         return None if time_ns is None else share * (1 - time_ns / float(self.stock["time_ns"]))
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     cells: list[Cell]
     everywhere: Row | None  # The highest variant that is fast enough in every cell, if there is one.
     tolerance: float

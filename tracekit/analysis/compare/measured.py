@@ -1,11 +1,11 @@
 """What a budget can limit in a trace: each call of a range, each step, each launch of a kernel, and the whole."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.compare import completeness, in_steps, numbered, per_call
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ids, ints, per_name, unknown
@@ -23,8 +23,7 @@ _COMPUTES = pl.col("kind").is_in(["kernel", "graph"]) & pl.col("collective").is_
 _OF_VARIANTS = {"time_ns": pl.Int64, "status": pl.String, "counted_bytes": pl.Int64}
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     """Each frame has a column for every figure, and `warmup` and `cut_short`."""
 
     calls: pl.DataFrame

@@ -1,9 +1,10 @@
 """What a comparison needs of one run, taken from one recording at a time."""
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.compare import completeness, in_steps, per_call, step_change
 from tracekit.analysis.compare.step_change import Step
@@ -35,8 +36,7 @@ class RecordedKernels(NamedTuple):
     spans: pl.DataFrame  # From `per_call.of_spans`.
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     calls: pl.DataFrame  # A row for each call of a range; and with no `name`, for each `family` of those above.
     kernels: list[RecordedKernels]
     steps: list[Step]  # The job's.

@@ -1,11 +1,11 @@
 """The steady step of two runs with the profiler taken out, and whether they differ by more than two recordings do."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives.job import Job
 from tracekit.analysis.compare import breakdown, in_steps, tails
@@ -29,8 +29,7 @@ class _Margin(NamedTuple):
     above_ns: float = 0
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """A job's steady step, and what the rank that sets its pace does in it."""
 
     family: str

@@ -1,9 +1,11 @@
 """Whether a range got slower or faster between two runs, and why."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import fields
 
 from tracekit.analysis.compare import tails
 from tracekit.analysis.compare.before_after import GPU_NOISE, KERNEL_NOISE_NS
@@ -44,8 +46,7 @@ class _Figure(NamedTuple):
         return self.delta / self.larger if self.delta else 0
 
 
-@dataclass(frozen=True)
-class _Range:
+class _Range(Struct, frozen=True, dict=True):
     """One range in both runs. Each `…_change` is after less before, and 0 where that is within the noise."""
 
     same_profiler: bool

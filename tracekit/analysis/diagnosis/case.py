@@ -1,14 +1,13 @@
 """What the rules are given, and what they answer."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tracekit.model.kernel_counters import KernelCounters
 
 LONG_ENOUGH_NS = 20_000  # In a shorter kernel, starting and stopping leave the GPU half empty whatever its grid.
 
 
-@dataclass(frozen=True)
-class Residency:
+class Residency(Struct, frozen=True):
     """How many of a kernel's blocks an SM can hold."""
 
     blocks: int
@@ -16,8 +15,7 @@ class Residency:
     limit: str  # warps, blocks, registers or shared memory
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     """One launch, and its GPU. Whatever the trace does not tell is None."""
 
     time_ns: int
@@ -43,8 +41,7 @@ class Case:
         return None
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True):
     cause: str
     evidence: str  # One sentence.
     saving_share: float | None  # Of the launch's time.

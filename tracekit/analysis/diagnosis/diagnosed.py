@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict
 
 from tracekit.analysis.diagnosis import fixes, rules
 from tracekit.analysis.diagnosis.case import LONG_ENOUGH_NS, Case, Diagnosis, Residency
@@ -103,7 +104,7 @@ def _rows(launch: dict[str, Any], device: dict[str, Any], timeline: Timeline) ->
     for diagnosis in diagnoses:
         shown = load.overall if load and diagnosis.cause in ("small_grid", "too_short") else load
         running = shown.running if shown and diagnosis.cause == "too_short" else 1  # As its evidence counts.
-        yield vars(diagnosis) | {
+        yield asdict(diagnosis) | {
             **{column: launch[column] for column in ("name", "gpu", "time_ns", "rows")},
             "limiter": shown and shown.limiter,
             "limiter_share": shown and shown.highest * running,

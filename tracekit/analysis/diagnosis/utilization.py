@@ -8,7 +8,8 @@ busiest takes over:
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracekit.analysis.diagnosis.case import Case
 from tracekit.model import units
@@ -39,8 +40,7 @@ _LEAST_RUNNING = 0.8
 ONE_ADDRESS = 1 / 3  # Atomics that all wait for one address keep their slice of L2 no busier than this.
 
 
-@dataclass(frozen=True)
-class Utilization:
+class Utilization(Struct, frozen=True):
     busy: Mapping[str, float]  # While the kernel runs; a unit of the SM, on the SMs that have work.
     running: float  # The share of the launch's time that is not starting and stopping.
     working_sms: float  # The share of SMs that have a block meanwhile.

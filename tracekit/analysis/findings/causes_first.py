@@ -1,8 +1,9 @@
 """Takes the mistakes out of a step one by one, as an expert would, before any remedy is priced on it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from tracekit.analysis.findings import causes
 from tracekit.analysis.findings.proposal import NewGraph, Proposal
@@ -12,8 +13,7 @@ from tracekit.analysis.replay.job_replay import JobReplay
 _FIRST_SHARE = 0.1  # Of the step as it then is. A cause that wins less is ranked among the remedies.
 
 
-@dataclass(frozen=True)
-class Fix:
+class Fix(Struct, frozen=True, dict=True):
     """One cause, fixed on every rank that has it."""
 
     before: JobReplay
@@ -50,8 +50,7 @@ class Fix:
         return any((self.effects[replay].touched & other.effects[replay].touched).any() for replay in shared)
 
 
-@dataclass(frozen=True)
-class Fixed:
+class Fixed(Struct, frozen=True):
     first: list[Fix]  # In the order in which they are made.
     job: JobReplay  # After those.
     lesser: list[Fix]  # Of what is left.

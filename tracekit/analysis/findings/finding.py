@@ -1,12 +1,11 @@
 """A finding as data. `render/findings/` puts it into words."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from tracekit.model.frameworks import Platform
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """Where most of a finding's time is. Frames are `file(line): function`, with the line of the `def`."""
 
     range: str | None = None
@@ -18,16 +17,14 @@ class Place:
     caller: str | None = None  # The frame that calls the whole model.
 
 
-@dataclass(frozen=True)
-class Saving:
+class Saving(Struct, frozen=True):
     total_ns: int  # Over the whole trace.
     step_ns: int | None = None  # In a steady step. None where no step can be replayed.
     per: str | None = "step"  # What a step is called: a `call` of a variant, or None if the program runs once.
     rare_step_ns: int | None = None  # In each step that it is in, if those are not the main ones.
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True):
     kind: str
     evidence: object  # A dataclass of the finder's own. Its type chooses the wording.
     gpu: int
@@ -45,7 +42,7 @@ class Finding:
     family: str | None = None  # Of its steps, in a trace of unrelated ones.
     platform: Platform = field(default_factory=Platform)
     rank: int | None = None
-    events: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # Their starts and ends; of many, the longest.
+    events: tuple[tuple[int, int], ...] = ()  # Their starts and ends; of many, the longest.
     replayed_steps: int | None = None  # That those events lie in. None if they are of the whole trace.
 
     @property

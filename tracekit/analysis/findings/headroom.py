@@ -1,9 +1,9 @@
 """Advice that shortens no step: a batch that gives more samples per second, and what holds much of the memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tracekit.analysis.findings.finding import Finding, Place, Saving
 from tracekit.analysis.intervals import Bools
@@ -19,22 +19,19 @@ _MUCH_OF_THE_PEAK, _WORTH_FREEING = 0.25, 0.1
 _NEARLY_FULL = 0.7  # Checkpointing frees much in any model, at a price, so it waits until the memory is needed.
 
 
-@dataclass(frozen=True)
-class LargerBatch:
+class LargerBatch(Struct, frozen=True):
     now: BatchSize
     better: list[BatchSize]
 
 
-@dataclass(frozen=True)
-class LargeLogits:
+class LargeLogits(Struct, frozen=True):
     held_bytes: float
     tensors: int
     peak_bytes: float
     after_bytes: float
 
 
-@dataclass(frozen=True)
-class NearlyFull:
+class NearlyFull(Struct, frozen=True):
     peak_bytes: float
     capacity_bytes: int | None
     after_bytes: float  # With checkpointing.

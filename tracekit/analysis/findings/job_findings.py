@@ -1,8 +1,9 @@
 """The findings and the plan of a job: its causes first, and then the remedies, priced on what the causes leave."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
+
+from msgspec.structs import replace
 
 from tracekit.analysis.collectives.job import Job
 from tracekit.analysis.collectives.linked_replays import Together

@@ -1,10 +1,10 @@
 """What a finder returns: the evidence, and what the fix would do. `pricing.py` makes a finding of it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.finding import Place, Saving
 from tracekit.analysis.intervals import Bools
@@ -12,23 +12,20 @@ from tracekit.analysis.replay import Replay
 from tracekit.analysis.replay.step_graph import Reals, StepGraph
 
 
-@dataclass(frozen=True)
-class OnStep:
+class OnStep(Struct, frozen=True):
     """An effect on a replayed step. `events` place the finding: rows of `Nodes.frame`, each with a `weight`."""
 
     replay: Replay
     events: pl.DataFrame
 
 
-@dataclass(frozen=True)
-class WholeChange(OnStep):
+class WholeChange(OnStep, frozen=True):
     """The proposal's `change` is made on every rank, after whatever must come before it."""
 
     after: tuple[str, ...] = ()  # Changes without which it wins little, and which are taken to be made.
 
 
-@dataclass(frozen=True)
-class NewGraph(OnStep):
+class NewGraph(OnStep, frozen=True, dict=True):
     """The rank's step becomes this."""
 
     after: StepGraph
@@ -43,22 +40,19 @@ class NewGraph(OnStep):
         return retimed | np.not_equal(before.awaits, after.awaits)
 
 
-@dataclass(frozen=True)
-class AcrossRanks(OnStep):
+class AcrossRanks(OnStep, frozen=True):
     """The finder has compared replays of other ranks, or of other edges between them."""
 
     saving_ns: float
 
 
-@dataclass(frozen=True)
-class ShorterOps:
+class ShorterOps(Struct, frozen=True):
     """Each of these rows of `timeline.gpu_ops` takes its `saved_ns` less."""
 
     ops: pl.DataFrame
 
 
-@dataclass(frozen=True)
-class KnownSaving:
+class KnownSaving(Struct, frozen=True):
     """A capture has measured it, or there is none to be had. `ops` are rows of `timeline.gpu_ops`."""
 
     ops: pl.DataFrame
@@ -67,8 +61,7 @@ class KnownSaving:
     place: Place | None = None  # Unless the ops tell.
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(Struct, frozen=True):
     """The fields but `effect` and `source` become those of its `Finding`."""
 
     kind: str

@@ -1,10 +1,11 @@
 """Join each GPU op to its device and launch, and each launch to the range and op that were open."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import DURATION, ids, ints, ordered, per_name, side_by_side, taken, taken_rows
 from tracekit.analysis.intervals import Ints, Nest, pick
@@ -75,8 +76,7 @@ _OF_PYTORCH = (
 )
 
 
-@dataclass(frozen=True)
-class Links:
+class Links(Struct, frozen=True, dict=True):
     threads: Threads
     spans: Spans
     runner: pl.DataFrame  # The ranges of tracekit's own runner. What happened in them is in no other frame.

@@ -7,12 +7,12 @@ stand, and then by their shapes. Where an activation has a weight's shape, the o
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.intervals import Bools, Ints, run_starts
 from tracekit.analysis.replay.lifetimes import Lifetimes

@@ -1,9 +1,9 @@
 """A step as it would be without a mistake, so that other changes are recognised and priced on what is left."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.replay import Replay
 from tracekit.analysis.replay.host_time import HostTime

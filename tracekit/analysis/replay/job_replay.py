@@ -1,11 +1,12 @@
 """The replays of several ranks as one, with collectives as its edges. One rank alone is the simplest case."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Ints
@@ -18,8 +19,7 @@ from tracekit.analysis.replay.step_graph import Reals, StepGraph
 Graphs = Sequence[StepGraph]  # One for each rank.
 
 
-@dataclass(frozen=True, eq=False)
-class RankReplay:
+class RankReplay(Struct, frozen=True, eq=False, dict=True):
     rank: int | None
     stage: int
     replay: Replay  # Its collectives take their transfer time, and only such waiting as no edge stands for.

@@ -3,11 +3,12 @@
 A moment is a position among the nodes: 6.4 lies after node 6 is launched and before node 7 is.
 """
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Ints
@@ -17,8 +18,7 @@ from tracekit.analysis.replay.step_nodes import Nodes
 _HUGE_FACTOR = 1e5
 
 
-@dataclass(frozen=True)
-class Lifetimes:
+class Lifetimes(Struct, frozen=True, dict=True):
     nbytes: Reals
     born: Reals  # -inf if before the replayed steps.
     freed: Reals  # inf if after them.

@@ -7,10 +7,10 @@ recording. benchmarks/trials/fit_profiler_cost.py fits the weights of those prob
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Intervals, Ints

@@ -1,9 +1,9 @@
 """Builds the graph of a few steps as they were recorded, with the profiler still in it."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Intervals, Ints, pick, union
@@ -18,8 +18,7 @@ from tracekit.analysis.timeline.stalls import IS_PLAIN_WAIT, LONGEST_WAKE_NS
 _USUAL_CALL_NS = 5_000  # For a trace that shows none of its own.
 
 
-@dataclass(frozen=True)
-class Recorded:
+class Recorded(Struct, frozen=True):
     graph: StepGraph
     # The GPU op or the stall of each node, as `sampled_nodes` gives them. The node that ends a step has neither.
     nodes: pl.DataFrame

@@ -4,11 +4,11 @@ The sample holds such steps among ordinary ones. If it has them more or less oft
 scaled, and so every sum over the graph, divided by its steps, is a mean of the run.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools

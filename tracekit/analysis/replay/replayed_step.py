@@ -1,8 +1,7 @@
 """All that a change may know of the step that it changes."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.replay.host_time import HostTime
 from tracekit.analysis.replay.step_nodes import Nodes
@@ -17,8 +16,7 @@ _WITHOUT_PYTORCH = {
 }
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     nodes: Nodes
     host: HostTime
     tensors: Tensors

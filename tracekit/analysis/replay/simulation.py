@@ -6,10 +6,10 @@ must wait.
 """
 
 from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracekit.analysis.replay.blocks import NO_EDGE, blocks_of
 from tracekit.analysis.replay.step_graph import EVERY_STREAM, StepGraph
@@ -38,8 +38,7 @@ class Pace(NamedTuple):
     last_block: int  # Of the host or stream that is slowest.
 
 
-@dataclass
-class _Collective:
+class _Collective(Struct):
     absent: int = 0
     start_ns: float = 0
 

@@ -13,10 +13,11 @@ The launches of a thread that runs beside it take none of its time.
 An edge names an earlier node by its index. A negative one counts back into the turn before.
 """
 
-from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from tracekit.analysis.intervals import Bools, Ints
@@ -30,8 +31,7 @@ HELD_NS = 1_000_000  # For this long, it can only be work that the trace lacks.
 NONE, EVERY_STREAM = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class StepGraph:
+class StepGraph(Struct, frozen=True):
     steps: int  # How many steps the nodes make up.
     host_ns: Reals  # Never time in which the host is blocked.
     stream: Ints  # From 0; -1 where the node has no GPU op.
@@ -70,8 +70,8 @@ class StepGraph:
 
     def only_at(self, nodes: Bools, original: "StepGraph") -> "StepGraph":
         """This graph at those nodes, and the original everywhere else."""
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        mixed: dict[str, Any] = {name: np.where(nodes, own, vars(original)[name]) for name, own in arrays.items()}
+        arrays = {name: value for name, value in asdict(self).items() if isinstance(value, np.ndarray)}
+        mixed: dict[str, Any] = {name: np.where(nodes, own, getattr(original, name)) for name, own in arrays.items()}
         return replace(self, **mixed)
 
 

@@ -1,10 +1,10 @@
 """The GPU on which a step is replayed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.hardware import peaks
 from tracekit.hardware.efficiency import KernelTimes
@@ -14,8 +14,7 @@ from tracekit.hardware.efficiency import KernelTimes
 _CONTEXT_BYTES, _FRAGMENTATION = 2**30, 1.1
 
 
-@dataclass(frozen=True)
-class TargetGpu:
+class TargetGpu(Struct, frozen=True):
     times: KernelTimes
     is_known: bool  # It is in the table of peaks. `--peak-flops` does not tell which units a GPU has.
     compute_major: int | None

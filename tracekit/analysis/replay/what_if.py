@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct, field
 
 from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.intervals import Bools
@@ -34,8 +35,7 @@ _CHOICES_SHOWN = 5
 _ANY_COLLECTIVE = "communication"
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Struct, frozen=True):
     changes: Sequence[str] = ()
     speed_ups: Mapping[str, float] = field(default_factory=dict)
     batch: float | None = None  # A factor.

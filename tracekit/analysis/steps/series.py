@@ -1,9 +1,8 @@
 """The steady steps of each kind, and the few of them that stand for all in a replay."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Ints
@@ -20,8 +19,7 @@ _CLOSE = 0.015
 _PAUSES_MATTER = 0.03  # Of the time of all steps.
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Struct, frozen=True):
     """Steps of one family and kind."""
 
     process: int

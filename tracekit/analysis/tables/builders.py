@@ -1,9 +1,9 @@
 """The list of every table, with the functions that make it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives import job_parts
 from tracekit.analysis.frames import side_by_side
@@ -30,8 +30,7 @@ from tracekit.model.tables.declaration import Events, Part
 Rows = Callable[[RecordingAnalysis], pl.DataFrame]
 
 
-@dataclass(frozen=True)
-class Builder:
+class Builder(Struct, frozen=True):
     rows: Rows | None = None  # One recording's. A table that is `Derived` has none.
     finish: Callable[[TraceTables], pl.DataFrame] | None = None  # Shares, rates and order, once ranks are added up.
     early: bool = False  # Every report needs its rows, and they need no steps.

@@ -1,10 +1,10 @@
 """Event tables of several recordings as one, with the job's ranks and with ids that run on across them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import renumbered
 from tracekit.analysis.recording_analysis import RecordingAnalysis
@@ -13,8 +13,7 @@ from tracekit.analysis.tables.trace_tables import Outcome
 from tracekit.model import tables
 
 
-@dataclass(frozen=True)
-class RecordingEvents:
+class RecordingEvents(Struct, frozen=True):
     frames: Mapping[str, pl.DataFrame | Path]  # By table. A path is that of a Parquet file.
     api_calls: int  # How many ids of each kind the recording takes.
     spans: int

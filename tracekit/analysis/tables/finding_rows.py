@@ -1,6 +1,7 @@
 """The `findings` table."""
 
 import polars as pl
+from msgspec.structs import asdict
 
 from tracekit.analysis.findings.headroom import LARGER_BATCH
 from tracekit.analysis.tables import declared
@@ -14,8 +15,8 @@ def findings_table(analysis: TraceTables) -> pl.DataFrame:
     if listed and listed[0].kind == LARGER_BATCH:
         listed = []
     rows = [
-        vars(finding)
-        | vars(finding.place)
+        asdict(finding)
+        | asdict(finding.place)
         | {
             "message": analysis.word(finding),
             "saving_ns": finding.saving.total_ns,

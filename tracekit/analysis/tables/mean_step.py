@@ -1,8 +1,7 @@
 """The work of one steady step: a mean over the steps that are replayed, on the rank that sets the pace."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import AS_TEXT, DURATION, IS_KERNEL
 from tracekit.analysis.recording_analysis import RecordingAnalysis
@@ -12,8 +11,7 @@ from tracekit.analysis.traffic import roofline
 from tracekit.model import tables
 
 
-@dataclass(frozen=True)
-class MeanStep:
+class MeanStep(Struct, frozen=True):
     launches: float
     busy_ns: float  # On its busiest GPU, with anything but communication.
     communicates: bool

@@ -1,8 +1,8 @@
 """What holds for a trace as a whole, whether it is one recording or many."""
 
-from dataclasses import dataclass, field, replace
-
 import polars as pl
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import DURATION
 from tracekit.analysis.timeline import Timeline
@@ -14,8 +14,7 @@ from tracekit.model.profilers import Profiler
 _UNMATCHED = (pl.col("role") == "graph") & pl.col("hbm_source").ne_missing("shapes")
 
 
-@dataclass(frozen=True)
-class TraceFacts:
+class TraceFacts(Struct, frozen=True):
     profiler: Profiler
     manifest: Manifest | None
     has_host: bool

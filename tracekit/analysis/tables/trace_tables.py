@@ -1,10 +1,10 @@
 """What the functions that finish a table, or compare two runs, may ask of a trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives.job import Job
 from tracekit.analysis.findings.finding import Finding
@@ -18,8 +18,7 @@ from tracekit.model.tables.declaration import Part
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class Outcome(Struct, Generic[Result], frozen=True):
     """What a function gave for one recording."""
 
     result: Result

@@ -1,9 +1,9 @@
 """One recording's events, linked and explained. Every table is a summary of these."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.kernels import names, resources
 from tracekit.analysis.linking.links import Links
@@ -14,16 +14,14 @@ from tracekit.model.frameworks import Platform
 from tracekit.model.schema import Recording
 
 
-@dataclass(frozen=True)
-class Peaks:
+class Peaks(Struct, frozen=True):
     """The user's figures for a GPU that tracekit does not know."""
 
     bandwidth_gb_s: float | None = None
     tflop_s: float | None = None
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(Struct, frozen=True, dict=True):
     recording: Recording
     links: Links
     peaks: Peaks

@@ -1,10 +1,10 @@
 """Builds the timeline of a recording."""
 
-from dataclasses import astuple, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
+from msgspec.structs import astuple, replace
 
 from tracekit.analysis import traffic
 from tracekit.analysis.frames import DURATION, ids, ints, per_name, side_by_side

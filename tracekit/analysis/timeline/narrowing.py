@@ -1,9 +1,9 @@
 """The part of a timeline that lies within some ranges, or between two times."""
 
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import per_name
 from tracekit.analysis.linking.threads import inside

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from tracekit.hardware import occupancy
 from tracekit.hardware.dtypes import ITEMSIZE, dtype_of, is_floating
@@ -93,8 +94,7 @@ class Cost(NamedTuple):
     largest_written: float | None = None
 
 
-@dataclass
-class Call:
+class Call(Struct):
     """An operator's arguments by position, and the kernels that it launched itself, not through another operator.
 
     emit_nvtx records neither types nor values, and its positions shift after a list: there `typed` is False, every

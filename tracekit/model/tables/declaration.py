@@ -1,67 +1,59 @@
 """The words in which a table is declared. Nothing here imports polars."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     name: str
     dtype: type[int | float | str | bool]
     unit: str | None
     meaning: str
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True):
     """Columns that several tables share. The reference page explains them once."""
 
     name: str
     columns: Sequence[Column]
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(Struct, frozen=True):
     """The rows of all ranks are kept. A `rank` column says whose each is."""
 
 
-@dataclass(frozen=True)
-class Sum:
+class Sum(Struct, frozen=True):
     """Rows with equal keys become one: integers are added, but those named `max_…` give their maximum."""
 
     keys: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class First:
+class First(Struct, frozen=True):
     """Of rows with equal keys, the first rank's is kept."""
 
     keys: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Events:
+class Events(Struct, frozen=True):
     """One row for each event. Too large for a report, so it is made only when asked for, and is not in the JSON."""
 
 
-@dataclass(frozen=True)
-class Derived:
+class Derived(Struct, frozen=True):
     """It has no rows of its own for each rank: it is computed from other tables once those are added up."""
 
 
 AcrossRanks = Stack | Sum | First | Events | Derived
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
+class Part(Struct, frozen=True, eq=False):
     """Rows that each recording gives, and how those of several become one frame. Only a `Table` is public."""
 
     name: str
     across_ranks: AcrossRanks
 
 
-@dataclass(frozen=True, eq=False)
-class Table(Part):
+class Table(Part, frozen=True, eq=False):
     row: str  # Completes "One row for each …".
     entries: Sequence[Column | Group]
 

@@ -1,7 +1,8 @@
 """Findings in words. Each module that is listed here words some kinds of evidence."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.model import units

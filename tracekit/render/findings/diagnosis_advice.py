@@ -1,7 +1,8 @@
 """Diagnoses of kernels, in words. The evidence and the fix are those of the `diagnoses` table."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.findings.remedies.diagnosed_kernels import Fault, Unexplained

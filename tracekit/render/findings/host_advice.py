@@ -1,6 +1,6 @@
 """Findings about a host that keeps the GPU waiting, in words."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.findings.remedies.host_pauses import FirstCall, HostBusy, Pause, SlowerHost

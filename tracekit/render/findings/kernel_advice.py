@@ -1,6 +1,6 @@
 """Findings about single kernels and chains of them, in words."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.findings.remedies.kernel_chains import Chain

@@ -1,8 +1,9 @@
 """Findings as one numbered list, with as much of each as there is room for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.render import findings

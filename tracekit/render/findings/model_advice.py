@@ -1,6 +1,6 @@
 """Changes to a model's kernels, in words: what to write, and what it risks."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.replay.changes.alignment import Misaligned

@@ -1,6 +1,6 @@
 """Stalls in words."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.replay.changes.no_sync import SeveralStalls, Stalls

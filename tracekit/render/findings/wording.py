@@ -1,8 +1,9 @@
 """What the wording of every kind of finding shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.origins.module_paths import SEPARATOR
@@ -15,8 +16,7 @@ _MOST, _ALL = 0.5, 0.95
 LISTED = 4
 
 
-@dataclass(frozen=True)
-class Words:
+class Words(Struct, frozen=True):
     evidence: str  # Whole sentences, the place among them.
     fix: str  # An imperative with no full stop; the saving follows it.
     code: str | None = None  # The lines to write.

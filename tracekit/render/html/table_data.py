@@ -1,10 +1,10 @@
 """The report's tables for the page, each with the way from one of its rows to that row's events."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict, replace
 
 from tracekit.analysis.trace_analysis import Analysis
 from tracekit.model import units
@@ -39,7 +39,7 @@ def tables(analysis: Analysis, rows: int) -> list[dict[str, Any]]:
 
 
 def titled(title: str, shown: Table) -> dict[str, Any]:
-    return vars(shown) | {
+    return asdict(shown) | {
         "title": title,
         "scope": "",
         "fields": [_FIELDS.get(title, {}).get(header) for header in shown.headers],
@@ -52,7 +52,8 @@ def titled(title: str, shown: Table) -> dict[str, Any]:
 
 def blocks(title: str, each: Iterable[Block]) -> list[dict[str, Any]]:
     return [
-        {"block": type(block).__name__} | (titled(f"{title} {nth}", block) if isinstance(block, Table) else vars(block))
+        {"block": type(block).__name__}
+        | (titled(f"{title} {nth}", block) if isinstance(block, Table) else asdict(block))
         for nth, block in enumerate(each, 1)
     ]
 

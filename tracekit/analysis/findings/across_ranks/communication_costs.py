@@ -1,11 +1,11 @@
 """What communication costs a step: transfers that nothing hides, links that are slow, and a pipeline's bubbles."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives.slow_links import SlowLink
 from tracekit.analysis.findings.proposal import AcrossRanks, Proposal, weighted
@@ -34,8 +34,7 @@ class Collectives(NamedTuple):
     exposed_ns: float
 
 
-@dataclass(frozen=True)
-class Exposed:
+class Exposed(Struct, frozen=True):
     exposed_ns: float  # In a step.
     each: list[Collectives]  # The most exposed first.
     recorded_ns: int  # On that rank, in all its recording: communication with no compute beside it.
@@ -44,14 +43,12 @@ class Exposed:
     may_be_waiting: bool  # For ranks that were not recorded, or could not be paired.
 
 
-@dataclass(frozen=True)
-class SlowTransfers:
+class SlowTransfers(Struct, frozen=True):
     link: SlowLink
     others: int  # Further groups or sizes that are slow.
 
 
-@dataclass(frozen=True)
-class Bubble:
+class Bubble(Struct, frozen=True):
     waiting_ns: float  # In a step, on the busiest stage.
     step_ns: float
     stages: int | None  # None where the sends could not be paired.

@@ -1,12 +1,12 @@
 """Ranks that keep the others waiting: one that is slower than its peers, a pipeline's longest stage, or any in turn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.collectives.linked_replays import Together
 from tracekit.analysis.collectives.replayed_ranks import LinkedRanks
@@ -36,51 +36,43 @@ class Compared(NamedTuple):
         return self.own - self.typical
 
 
-@dataclass(frozen=True)
-class SlowKernels:
+class SlowKernels(Struct, frozen=True):
     time_ns: Compared
     count: Compared
     kernel: str | None  # The one that accounts for most of it.
     evenly: bool
 
 
-@dataclass(frozen=True)
-class SlowCopies:
+class SlowCopies(Struct, frozen=True):
     time_ns: Compared
 
 
-@dataclass(frozen=True)
-class SlowLoading:
+class SlowLoading(Struct, frozen=True):
     time_ns: Compared
 
 
-@dataclass(frozen=True)
-class MoreStalls:
+class MoreStalls(Struct, frozen=True):
     count: Compared
 
 
-@dataclass(frozen=True)
-class SlowHost:
+class SlowHost(Struct, frozen=True):
     time_ns: Compared
 
 
 Cause = SlowKernels | SlowCopies | SlowLoading | MoreStalls | SlowHost
 
 
-@dataclass(frozen=True)
-class Straggler:
+class Straggler(Struct, frozen=True):
     late: LateRanks
     step_ns: Compared  # With nobody to wait for.
     cause: Cause
 
 
-@dataclass(frozen=True)
-class LongStage:
+class LongStage(Struct, frozen=True):
     compute_ns: Compared  # The typical one is the stages' mean.
 
 
-@dataclass(frozen=True)
-class TakingTurns:
+class TakingTurns(Struct, frozen=True):
     step_ns: Compared  # Of all together, and the mean of each with nobody to wait for.
 
 

@@ -1,11 +1,11 @@
 """What a finder of mistakes is given: a replayed step, and the host's calls during it."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.proposal import NewGraph, Proposal
 from tracekit.analysis.frames import DURATION, factorized, intervals_of, ints
@@ -15,8 +15,7 @@ from tracekit.analysis.replay import Replay
 from tracekit.analysis.replay.step_graph import Reals, StepGraph
 
 
-@dataclass(frozen=True)
-class Mistake:
+class Mistake(Struct, frozen=True):
     """The evidence of a cause. The catalogue has the fix, under the name of the finding's `change`."""
 
     title: str  # A statement with no full stop: "Anomaly detection is on".

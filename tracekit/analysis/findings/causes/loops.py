@@ -9,12 +9,12 @@ A model's layers repeat too. What tells a loop from them is what its turns work 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.causes import downloads, repeats
 from tracekit.analysis.findings.causes.inspection import Inspection, Mistake
@@ -33,8 +33,7 @@ _LAYERS = r"^aten::(linear|conv\dd|conv_transpose\dd)$"
 _GATES = {"aten::tanh", "aten::sigmoid", "aten::lstm_cell", "aten::gru_cell", "aten::rnn_tanh_cell"}
 
 
-@dataclass(frozen=True)
-class _Loop:
+class _Loop(Struct, frozen=True, dict=True):
     step: Inspection
     ops: pl.DataFrame  # The calls that launch or stall, in order.
     turns: int

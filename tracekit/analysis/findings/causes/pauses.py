@@ -1,10 +1,10 @@
 """Pauses that recur: a checkpoint is saved, garbage is collected, or the trace cannot tell what the host does."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.causes import downloads
 from tracekit.analysis.findings.causes.inspection import Inspection, Mistake

@@ -1,9 +1,9 @@
 """Kernels whose diagnosis would save time, and those of a report of counters that it leaves unexplained."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.diagnosis import diagnosed
 from tracekit.analysis.findings.context import Context
@@ -19,8 +19,7 @@ _WORTH_A_LOOK = 0.1  # Of a report's kernel time.
 _SAVED = pl.col("saving_share") * pl.col("time_ns")
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Struct, frozen=True):
     kernel: str
     cause: str
     time_ns: float  # Of one launch.
@@ -30,8 +29,7 @@ class Fault:
     editable: bool  # The user wrote it.
 
 
-@dataclass(frozen=True)
-class Unexplained:
+class Unexplained(Struct, frozen=True):
     longest: Fault
     kernels: int
     share: float  # Of the report's kernel time.

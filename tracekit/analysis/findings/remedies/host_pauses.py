@@ -1,10 +1,10 @@
 """The host keeps the GPU waiting: it compiles or loads code, does work of its own, or is slow to issue a variant."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.context import Context
 from tracekit.analysis.findings.finding import Place, Saving
@@ -17,22 +17,20 @@ _LEAST_SHARE = 0.05  # Of the step.
 _LAUNCH_BOUND = 0.15  # Of a variant's time on the host.
 
 
-@dataclass(frozen=True)
-class Pause:
+class Pause(Struct, frozen=True):
     time_ns: float  # In a step.
     op: str | None
 
 
-class FirstCall(Pause):
+class FirstCall(Pause, frozen=True):
     pass
 
 
-class HostBusy(Pause):
+class HostBusy(Pause, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class SlowerHost:
+class SlowerHost(Struct, frozen=True):
     host_ns: int
     gpu_ns: int
 

@@ -4,12 +4,12 @@ A capture knows exactly what each run reads and writes. A trace that cannot be r
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis import traffic
 from tracekit.analysis.findings.context import Context
@@ -28,8 +28,7 @@ _LEAST_SHARE = 0.02  # Of the kernel time of its variant, or else of its range.
 _LOOP_TURNS = 3  # A run that repeats itself this often is a loop around a shorter one.
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Struct, frozen=True):
     """Figures are for one repeat."""
 
     kernels: int

@@ -1,10 +1,10 @@
 """The changes of `replay/changes/`, each where it shortens a step."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.context import Context
 from tracekit.analysis.findings.proposal import NewGraph, Proposal, WholeChange

@@ -1,10 +1,10 @@
 """Kernels that wait while unified memory is migrated to them, page by page."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.context import Context
 from tracekit.analysis.findings.proposal import Proposal, ShorterOps
@@ -15,8 +15,7 @@ from tracekit.hardware import efficiency
 _MANAGED = (pl.col("source_memory") == "managed") | (pl.col("target_memory") == "managed")
 
 
-@dataclass(frozen=True)
-class Migrations:
+class Migrations(Struct, frozen=True):
     count: int
     bytes: int
     kernel: str  # The one that waits longest.

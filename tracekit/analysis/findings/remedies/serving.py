@@ -1,10 +1,11 @@
 """An inference engine's steps: gaps between them, batches outside its graphs, and decoding far from the bandwidth."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.findings.context import Context
 from tracekit.analysis.findings.finding import Place, Saving
@@ -18,22 +19,19 @@ _FAR_FROM_BANDWIDTH, _GOOD_BANDWIDTH = 0.5, 0.8  # Of the peak: in the whole ste
 _MOSTLY = 0.9
 
 
-@dataclass(frozen=True)
-class GapsBetweenSteps:
+class GapsBetweenSteps(Struct, frozen=True):
     gap_ns: float
     waits_for_gpu: bool  # The host starts on the next step only once this one is done. Else it is just slower.
 
 
-@dataclass(frozen=True)
-class OutsideGraphs:
+class OutsideGraphs(Struct, frozen=True):
     steps: int
     smallest_batch: int
     largest_batch: int
     largest_in_graph: int
 
 
-@dataclass(frozen=True)
-class SlowDecode:
+class SlowDecode(Struct, frozen=True):
     weight_bytes: float
     cache_bytes: float | None
     share: float  # Of the peak bandwidth, over all of the step's GPU time.

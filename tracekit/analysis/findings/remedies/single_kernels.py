@@ -1,10 +1,10 @@
 """Single kernels that are far below their roofline, or at it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.findings.context import Context
 from tracekit.analysis.findings.finding import Saving
@@ -25,16 +25,14 @@ _COLUMNS = ["name", "gpu", "range_call", "bound", "roof_ns", "memory_ns", "fits_
 _MOST_KERNELS = 20
 
 
-@dataclass(frozen=True)
-class AgainstRoofline:
+class AgainstRoofline(Struct, frozen=True):
     name: str
     time_ns: float  # Of one launch.
     share: float
     bound: str
 
 
-@dataclass(frozen=True)
-class BelowRoofline:
+class BelowRoofline(Struct, frozen=True):
     kernel: AgainstRoofline
     origin: str
     strided: bool

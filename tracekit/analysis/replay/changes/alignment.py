@@ -1,10 +1,10 @@
 """Pad a matmul's size, so that its rows begin at multiples of 16 bytes."""
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
@@ -12,8 +12,7 @@ from tracekit.analysis.replay.changes.matmul_times import Matmuls
 from tracekit.analysis.replay.step_graph import StepGraph
 
 
-@dataclass(frozen=True)
-class Misaligned:
+class Misaligned(Struct, frozen=True):
     matmuls: float
     time_ns: float
     sizes: list[int]  # Those that cost most first. Empty without shapes.

@@ -6,11 +6,12 @@ taken to share one fate.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools
@@ -38,8 +39,7 @@ _WHY = {
 }
 
 
-@dataclass(frozen=True)
-class InFp32:
+class InFp32(Struct, frozen=True):
     kernels: float
     time_ns: float
     trains: bool

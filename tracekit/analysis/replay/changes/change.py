@@ -54,7 +54,7 @@ class Change(ABC):
 
     @abstractmethod
     def evidence(self) -> object:
-        """A dataclass for `render/findings/`, which says how to make the change and what it risks."""
+        """A `Struct` for `render/findings/`, which says how to make the change and what it risks."""
 
     def events(self, targets: Bools) -> pl.DataFrame:
         """Those rows of `Nodes.frame`, each with the `weight` by which it decides the finding's place."""

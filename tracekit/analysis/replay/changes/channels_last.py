@@ -1,9 +1,9 @@
 """Keep images in the channels-last layout, which the tensor cores' convolutions need anyway."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, group_sums, in_16_bits, shared_out
@@ -17,8 +17,7 @@ _COPIES_AROUND_GROUP_NORM, _STRIDED_SLOWDOWN = 2, 2.5
 _LEAST_SHARE = 0.01  # Of GPU time. A model that has the layout still transposes a little, such as its first input.
 
 
-@dataclass(frozen=True)
-class ChannelsFirst:
+class ChannelsFirst(Struct, frozen=True):
     transposes: float
     transposes_ns: float
     slower_ns: float  # In norms, pools and depthwise convolutions, which have quicker kernels for the other layout.

@@ -1,9 +1,10 @@
 """Activation checkpointing: each layer keeps only its input, and runs its forward pass again for the backward one."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.intervals import Bools, Ints
 from tracekit.analysis.replay.changes.change import Change, Together
@@ -16,8 +17,7 @@ _HOOKS = 0.9
 _RUNS_WITH_HOOKS = 3
 
 
-@dataclass(frozen=True)
-class Recomputed:
+class Recomputed(Struct, frozen=True):
     kernels: float
     time_ns: float
     forward_share: float  # Of the forward pass's GPU time.
@@ -81,8 +81,7 @@ class NoCheckpointing(Change):
         return not is_reentrant and not self.nodes.kernel_is("compiled").any()
 
 
-@dataclass(frozen=True)
-class SavedActivations:
+class SavedActivations(Struct, frozen=True):
     layers: int
 
 

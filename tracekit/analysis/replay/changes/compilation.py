@@ -5,12 +5,13 @@ kernel for each size of tensor in the chain, which reads its inputs and writes i
 matmuls and, for most models, picks the channels-last layout. The host's work falls with the number of launches.
 """
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Ints, run_starts
@@ -34,8 +35,7 @@ _GUARDS_NS = 50_000
 _COMPILED_ALREADY = 0.5  # Of the memory-bound time.
 
 
-@dataclass(frozen=True)
-class Unfused:
+class Unfused(Struct, frozen=True):
     kernels: float
     time_ns: float
     names: list[str]  # Short, and those that take longest first.

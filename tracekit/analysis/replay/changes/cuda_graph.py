@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import IS_KERNEL, ints
 from tracekit.analysis.intervals import Bools, run_starts
@@ -25,8 +26,7 @@ _SIZES = pl.struct("name", "grid_x", "grid_y", "grid_z", _TENSOR_BYTES)
 _SIZED_BY_DATA = re.compile("nonzero|unique|repeat_interleave")  # Causes of stalls.
 
 
-@dataclass(frozen=True)
-class ManyLaunches:
+class ManyLaunches(Struct, frozen=True):
     launches: float
     kernel_ns: float  # The mean.
     host_ns: float

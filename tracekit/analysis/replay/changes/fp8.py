@@ -5,11 +5,12 @@ by two products, once transposed, and both layouts are written. For inference th
 """
 
 import math
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
@@ -40,8 +41,7 @@ _EAGER = _Casts(bytes_per_element=40, launches=13)
 _BIAS_BYTES = 6  # For each element of the result. In training the matmul no longer adds it.
 
 
-@dataclass(frozen=True)
-class LargeMatmuls:
+class LargeMatmuls(Struct, frozen=True):
     kernels: float
     time_ns: float
     trains: bool

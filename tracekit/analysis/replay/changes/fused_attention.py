@@ -5,11 +5,12 @@ backward   dV  dP  cast dropout  softmax's backward  mask scale  dQ  dK
 """
 
 import math
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
@@ -25,8 +26,7 @@ _OF_MATMULS = {"bf16": 0.6, "fp32": 1.0}  # With no shapes: the fused kernel's t
 _ANCESTORS = 4
 
 
-@dataclass(frozen=True)
-class ManualAttention:
+class ManualAttention(Struct, frozen=True):
     layers: float
     kernels: float
     time_ns: float
@@ -34,8 +34,7 @@ class ManualAttention:
     priced_as_causal: bool
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(Struct, frozen=True):
     heads: int  # Of the whole batch.
     queries: int
     keys: int
@@ -53,8 +52,7 @@ class Size:
         return float(times.time_ns("attention", arithmetic, flops, nbytes))
 
 
-@dataclass(frozen=True)
-class _Site:
+class _Site(Struct, frozen=True):
     """One pass through one layer."""
 
     nodes: slice

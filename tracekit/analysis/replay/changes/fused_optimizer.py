@@ -1,11 +1,12 @@
 """Pass fused=True to the optimizer, so that it goes over its state once."""
 
 import re
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, last_at_or_before, pick, run_starts
@@ -23,8 +24,7 @@ _ADAMS_OPS = {"foreach_lerp", "foreach_addcmul", "foreach_sqrt", "foreach_addcdi
 _HOST_LAUNCHES = 4  # What the fused op costs the host, in ordinary launches.
 
 
-@dataclass(frozen=True)
-class UnfusedOptimizer:
+class UnfusedOptimizer(Struct, frozen=True):
     optimizer: str | None  # Its class, if a range names it. Adam's kernels are much like AdamW's.
     kernels: float
     time_ns: float

@@ -1,10 +1,10 @@
 """Load data in other processes."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together
@@ -15,8 +15,7 @@ _SHARED_MEMORY_NS_PER_BYTE = 0.15  # A batch from a worker lies in pages that th
 _COPIES_OF_A_BATCH = 4  # The batch's first large tensor comes within so many launches of the wait for it.
 
 
-@dataclass(frozen=True)
-class LoadingData:
+class LoadingData(Struct, frozen=True):
     time_ns: float
     has_workers: bool | None  # None where no DataLoader was recorded: the wait comes just before an upload.
 

@@ -1,9 +1,8 @@
 """Stop reading values on the host, and stop waiting for the GPU in any other way."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import DURATION
 from tracekit.analysis.intervals import Bools
@@ -13,8 +12,7 @@ from tracekit.analysis.replay.step_nodes import BULK_BYTES
 from tracekit.model.changes.stalls import option_for
 
 
-@dataclass(frozen=True)
-class Stalls:
+class Stalls(Struct, frozen=True):
     cause: str
     count: float  # In a step.
     source: str | None
@@ -33,8 +31,7 @@ class Stalls:
         return self.in_library and self.option is None
 
 
-@dataclass(frozen=True)
-class SeveralStalls:
+class SeveralStalls(Struct, frozen=True):
     """Each hides the cost of the others, so that little is won until all have gone."""
 
     each: list[Stalls]

@@ -1,10 +1,10 @@
 """Copy from and to pinned memory, without blocking."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.frames import DURATION
 from tracekit.analysis.intervals import Bools
@@ -18,8 +18,7 @@ _PAGEABLE = (pl.col("source_memory") == "pageable") | (pl.col("target_memory") =
 _BULK = (pl.col("bytes") >= BULK_BYTES) & pl.col("direction").is_in(["HtoD", "DtoH"])
 
 
-@dataclass(frozen=True)
-class BlockingCopies:
+class BlockingCopies(Struct, frozen=True):
     copies: float
     bytes: float
     time_ns: float

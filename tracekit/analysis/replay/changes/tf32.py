@@ -1,10 +1,10 @@
 """Let fp32 matmuls and convolutions use the tensor cores."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
@@ -12,8 +12,7 @@ from tracekit.analysis.replay.changes.matmul_times import Matmuls
 from tracekit.analysis.replay.step_graph import StepGraph
 
 
-@dataclass(frozen=True)
-class NoTensorCores:
+class NoTensorCores(Struct, frozen=True):
     matmuls: float
     convolutions: float
     time_ns: float

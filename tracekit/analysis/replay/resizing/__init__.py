@@ -1,6 +1,6 @@
 """The same step with another batch, or on another GPU. Changes are then made to that step as to a recorded one."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.analysis.replay import Replay
 from tracekit.analysis.replay.job_replay import JobReplay

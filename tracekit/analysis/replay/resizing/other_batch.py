@@ -4,11 +4,11 @@ A kernel takes a fixed time to start and to drain, and the rest follows its work
 get more efficient as they grow. The host's work stays, but for the loading of samples.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracekit.analysis.replay import roofs
 from tracekit.analysis.replay.lifetimes import Lifetimes

@@ -5,9 +5,8 @@ is the SMs' own. Each moves with its peak. So a kernel at a roof follows that ro
 number of SMs and their clock.
 """
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from tracekit.analysis.replay import roofs
 from tracekit.analysis.replay.replayed_step import Step
