@@ -1,290 +1,239 @@
-"""The same mistakes in the ten models of `models.py`, written and recorded after the causes' rules were fixed."""
+"""The same mistakes in the ten models of `library_models.py`, written and recorded after the rules were fixed."""
 
 import gc
 import io
 import itertools
-import time
 
-import models
+import library_models as models
 import numpy as np
 import torch
 import torch.nn.functional as F
-from mistakes import DEVICE, near_the_limit, programs_in, trainer
-from torch.utils.checkpoint import checkpoint_sequential
+from mistakes import DEVICE, every, near_the_limit, programs_in, trainer, unless
+from transformers.integrations import sdpa_attention
 
 PROGRAMS = {}
 program = programs_in(PROGRAMS)
 
 
-def plain(net, x, labels, after=lambda: None, **options):
-    return trainer(net, lambda: F.cross_entropy(net(x), labels), after, **options)
-
-
-def every(steps, work):
-    count = itertools.count(1)
-    return lambda: next(count) % steps or work()
-
-
-def unless(fixed, work):
-    return (lambda: None) if fixed else work
-
-
-def watching(net, x, labels, look):
-    def loss_of():
-        out = net(x)
-        look(out.detach(), labels)
-        return F.cross_entropy(out, labels)
-
-    return trainer(net, loss_of)
+def plain(net, given, after=lambda: None, **options):
+    return trainer(net, lambda: net(**given).loss, after, **options)
 
 
 @program("empty_cache")
-def unet_empty_cache(fixed):
-    return plain(*models.unet(), unless(fixed, torch.cuda.empty_cache))
+def convnext_empty_cache(fixed):
+    return plain(*models.convnext(), unless(fixed, torch.cuda.empty_cache))
 
 
 @program("anomaly_mode")
-def resnet_anomaly_mode(fixed):
+def gpt2_anomaly_mode(fixed):
     torch.autograd.set_detect_anomaly(not fixed)
-    return plain(*models.resnet())
+    return plain(*models.gpt2())
 
 
 @program("fp64")
-def graph_network_fp64(fixed):
-    net, x, labels = models.graph_network()
-    dtype = torch.float32 if fixed else torch.float64
-
-    def forward(x):
-        for layer in net.layers:
-            h = layer(x)
-            x = h.index_add(0, net.targets, net.gather(h, net.sources)).relu()
-        return net.head(x)
-
-    net.to(dtype).forward = forward
-    return plain(net, x.to(dtype), labels, amp=False)
+def regnet_fp64(fixed):
+    (net, given), dtype = models.regnet(), torch.float32 if fixed else torch.float64
+    return plain(net.to(dtype), given | {"pixel_values": given["pixel_values"].to(dtype)}, amp=False)
 
 
 @program("math_attention")
-def decoder_math_attention(fixed):
-    net, x, labels = models.grouped_decoder(4)
+def qwen2_math_attention(fixed):
     torch.set_float32_matmul_precision("high")
-
-    def repeated(q, k, v, enable_gqa):
-        return F.scaled_dot_product_attention(q, k.repeat_interleave(4, 1), v.repeat_interleave(4, 1))
-
-    for block in net[1] if fixed else []:
-        block.attend = repeated
-    return plain(net, x, labels, amp=False)
+    if fixed:  # It then repeats the keys and values.
+        sdpa_attention.use_gqa_in_sdpa = lambda *arguments: False
+    return plain(*models.qwen2(4), amp=False)
 
 
 @program("index_backward")
-def graph_network_index_backward(fixed):
-    net, x, labels = models.graph_network()
+def distilbert_index_backward(fixed):
+    net, given = models.distilbert()
+    given["input_ids"][:, 160:] = 1  # Padding.
+    table = net.get_input_embeddings()
     if not fixed:
-        net.gather = lambda x, ids: x[ids]
-    return plain(net, x, labels)
+        table.forward = lambda ids: table.weight[ids]
+    return plain(net, given)
 
 
 @program("parameter_loop")
-def vit_parameter_loop(fixed):
-    net, x, labels = models.vit()
-    weights = list(net.parameters())
-    anchors = [weight.detach().clone() for weight in weights]
+def mobilenet_parameter_loop(fixed):
+    net, given = models.mobilenet()
+    weights = [weight.detach() for weight in net.parameters()]
+    averages = [weight.clone() for weight in weights]
 
-    def loss_of():
+    def average():
         if fixed:
-            penalty = torch.stack(torch._foreach_norm(torch._foreach_sub(weights, anchors))).square().sum()
-        else:
-            penalty = sum((weight - anchor).square().sum() for weight, anchor in zip(weights, anchors, strict=True))
-        return F.cross_entropy(net(x), labels) + 1e-4 * penalty
+            return torch._foreach_lerp_(averages, weights, 0.001)
+        return [own.copy_(0.999 * own + 0.001 * weight) for own, weight in zip(averages, weights, strict=True)]
 
-    return trainer(net, loss_of)
+    return plain(net, given, average)
 
 
 @program("sample_loop")
-def unet_sample_loop(fixed):
-    net, x, labels = models.unet()
-    masks = (labels == 0).float()
-
-    def dice(scores, mask, dim):
-        shares = scores.sigmoid()
-        return 1 - 2 * (shares * mask).sum(dim) / (shares.sum(dim) + mask.sum(dim))
+def t5_sample_loop(fixed):
+    net, given = models.t5()
+    ids, weights = given["input_ids"], torch.rand(len(given["input_ids"]), device=DEVICE)
 
     def loss_of():
-        scores = net(x)[:, 0]
+        hidden = net.encoder(ids).last_hidden_state
+        states = net.decoder(ids, encoder_hidden_states=hidden).last_hidden_state
         if fixed:
-            return dice(scores, masks, (1, 2)).mean()
-        return torch.stack([dice(scores[i], masks[i], (0, 1)) for i in range(len(scores))]).mean()
+            return (F.cosine_similarity(states.mean(1), hidden.mean(1)) * weights).sum()
+        pairs = zip(states, hidden, weights, strict=True)
+        return sum(F.cosine_similarity(a.mean(0), b.mean(0), dim=0) * weight for a, b, weight in pairs)
 
     return trainer(net, loss_of)
 
 
 @program("expert_loop")
-def mixture_expert_loop(fixed):
-    return plain(*models.mixture(grouped=fixed))
+def mixtral_expert_loop(fixed):
+    return plain(*models.mixtral("grouped_mm" if fixed else "eager"), amp=False)
 
 
-class Photos(torch.utils.data.Dataset):
+class Scenes(torch.utils.data.Dataset):
     def __len__(self):
         return 10**6
 
     def __getitem__(self, i):
-        return torch.from_numpy(np.random.default_rng(i).random((3, 96, 96), dtype="float32")), i % models.CLASSES
+        image = np.random.default_rng(i).random((3, 256, 256), dtype="float32")
+        return {"pixel_values": np.sqrt(image[:, ::-1]), "labels": (image[0] * models.CLASSES).astype("uint8")}
 
 
 @program("data_loading", steps=8)
-def resnet_data_loading(fixed):
-    net, x, _ = models.resnet(256, 96)
-    batches = iter(torch.utils.data.DataLoader(Photos(), len(x), num_workers=8 if fixed else 0, pin_memory=True))
+def segformer_data_loading(fixed):
+    net, given = models.segformer()
+    options = {"num_workers": 8 if fixed else 0, "pin_memory": True}
+    batches = iter(torch.utils.data.DataLoader(Scenes(), len(given["labels"]), **options))
 
     def loss_of():
-        x, labels = (tensor.to(DEVICE, non_blocking=True) for tensor in next(batches))
-        return F.cross_entropy(net(x), labels)
+        images, labels = (tensor.to(DEVICE, non_blocking=True) for tensor in next(batches).values())
+        return net(images, labels.long()).loss
 
     return trainer(net, loss_of)
 
 
-@program("checkpoint_save", steps=15)
-def encoder_checkpoint_save(fixed):
-    net, x, labels = models.encoder()
-
-    def save():
-        torch.save({name: tensor.cpu() for name, tensor in net.state_dict().items()}, io.BytesIO())
-
-    return plain(net, x, labels, unless(fixed, every(5, save)))
+@program("checkpoint_save", steps=12)
+def gpt2_checkpoint_save(fixed):
+    net, given = models.gpt2(24, layers=2)
+    return plain(net, given, unless(fixed, every(4, lambda: torch.save(net.state_dict(), io.BytesIO()))))
 
 
-@program("garbage_collection", steps=12)
-def recommender_garbage_collection(fixed):
-    net, x, labels = models.recommender()
-    net.users = {str(user): [user, {}] for user in range(200_000)}
+@program("garbage_collection", steps=9)
+def distilbert_garbage_collection(fixed):
     if fixed:
         gc.freeze()
-    return plain(net, x, labels, every(3, gc.collect))
+    return plain(*models.distilbert(96, layers=2), every(3, gc.collect))
 
 
 @program("recompiles", steps=3, compiles=True)
-def mixer_recompiles(fixed):
+def swin_recompiles(fixed):
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1000
-    net, x, labels = models.mixer()
-    loss = torch.compile(lambda out, temperature: F.cross_entropy(out / temperature, labels), dynamic=False)
-    count, held = itertools.count(1), torch.ones((), device=DEVICE)
+    (net, given), count = models.swin(), itertools.count()
 
-    def loss_of():
-        temperature = next(count)
-        return loss(net(x), held.fill_(temperature) if fixed else temperature)
+    @torch.compile(dynamic=False)
+    def smoothed(logits, epoch):
+        return F.cross_entropy(logits, given["labels"]) - logits.log_softmax(-1).mean() / (epoch + 10)
 
-    return trainer(net, loss_of)
+    held = torch.zeros((), device=DEVICE)
+    return trainer(net, lambda: smoothed(net(given["pixel_values"]).logits, held.add_(1) if fixed else next(count)))
 
 
 @program("graph_breaks", compiles=True)
-def vit_graph_breaks(fixed):
-    net, x, labels = models.vit(32)
-
-    def timed(*arguments, **options):
-        time.monotonic()
-        return F.scaled_dot_product_attention(*arguments, **options)
-
-    for block in [] if fixed else net[1]:
-        block.attend = timed
-    return plain(torch.compile(net), x, labels)
+def distilbert_graph_breaks(fixed):
+    (net, given), sink = models.distilbert(24), io.StringIO()
+    for layer in [] if fixed else net.distilbert.transformer.layer:
+        layer.ffn.register_forward_hook(lambda module, inputs, output: print(output.shape, file=sink))
+    return plain(torch.compile(net), given)
 
 
-@program("autotuning")
-def unet_autotuning(fixed):
+@program("autotuning", steps=3)
+def regnet_autotuning(fixed):
     torch.backends.cudnn.benchmark = not fixed
-    (net, x, labels), count = models.unet(24), itertools.count()
+    (net, given), count = models.regnet(stages=1), itertools.count()
 
     def loss_of():
-        width = 128 if fixed else 128 - next(count) % 60
-        return F.cross_entropy(net(x[..., :width]), labels[..., :width])
+        height = 160 if fixed else 160 - next(count) % 60
+        return net(given["pixel_values"][:, :, :height], given["labels"]).loss
 
     return trainer(net, loss_of)
 
 
-@program("new_shapes", steps=6)
-def encoder_new_shapes(fixed):
-    (net, x, labels), count = models.encoder(), itertools.count()
+@program("new_shapes")
+def qwen2_new_shapes(fixed):
+    (net, given), count = models.qwen2(8), itertools.count()
 
     def loss_of():
-        length = 256 if fixed else 256 - next(count) % 100
-        return F.cross_entropy(net(x[:, :length]), labels[:, :length])
+        ids = given["input_ids"][:, : 1024 if fixed else 1024 - next(count) % 200]
+        return net(ids, labels=ids).loss
 
     return trainer(net, loss_of)
 
 
 @program("recomputation")
-def mixer_recomputation(fixed):
-    net, x, labels = models.mixer()
-
-    def loss_of():
-        out = net(x) if fixed else checkpoint_sequential(net[1:], 8, net[0](x), use_reentrant=True)
-        return F.cross_entropy(out, labels)
-
-    return trainer(net, loss_of)
+def qwen2_recomputation(fixed):
+    net, given = models.qwen2()
+    if not fixed:
+        net.gradient_checkpointing_enable()
+    return plain(net, given)
 
 
 @program("cpu_ops")
-def resnet_cpu_ops(fixed):
-    net, x, labels = models.resnet(96)
-
-    def loss_of():
-        noise = torch.randn(x.shape, device=DEVICE) if fixed else torch.randn(x.shape).to(DEVICE)
-        return F.cross_entropy(net(x + 0.1 * noise), labels)
-
-    return trainer(net, loss_of)
+def convnext_cpu_ops(fixed):
+    net, given = models.convnext(48)
+    images = given["pixel_values"] if fixed else given["pixel_values"].cpu()
+    return trainer(net, lambda: net((0.7 * images + 0.3 * images.flip(0)).to(DEVICE), given["labels"]).loss)
 
 
 @program("growing_cache", steps=8)
-def decoder_growing_cache(fixed):
+def gpt2_growing_cache(fixed):
     torch.backends.cuda.enable_cudnn_sdp(False)
-    net, x, _ = models.grouped_decoder(96)
-    net.bfloat16().requires_grad_(False)
+    net, given = models.gpt2(128, layers=2)
+    net.bfloat16().eval().requires_grad_(False)
+    token = given["input_ids"][:, :1]
+    cache = net(token, use_cache=True).past_key_values
+    for layer in cache.layers:
+        layer.keys, layer.values = (each.repeat(1, 1, 3000, 1) for each in (layer.keys, layer.values))
 
-    def caching():
-        cache = [torch.randn(len(x), 2, 4096, 64, device=DEVICE, dtype=torch.bfloat16) for _ in "kv"]
+        def in_place(keys, values, *_, layer=layer, **__):
+            layer.keys[:, :, -1:], layer.values[:, :, -1:] = keys, values
+            return layer.keys, layer.values
 
-        def attend(q, *new, **options):
-            for nth in (0, 1):
-                if fixed:
-                    cache[nth][:, :, -1:] = new[nth]
-                else:
-                    cache[nth] = torch.cat([cache[nth], new[nth]], 2)
-            return F.scaled_dot_product_attention(q, *cache, **options)
-
-        return attend
-
-    for block in net[1]:
-        block.attend = caching()
-    return lambda: net(x[:, :1])
+        if fixed:
+            layer.update = in_place
+    return lambda: net(token, past_key_values=cache, use_cache=True)
 
 
 @program("launch_blocking", environment={"CUDA_LAUNCH_BLOCKING": "1"})
-def tagger_launch_blocking(fixed):
-    return plain(*models.tagger())
+def mobilenet_launch_blocking(fixed):
+    return plain(*models.mobilenet())
 
 
 @program("allocator_retries", steps=6)
-def vit_allocator_retries(fixed):
-    return near_the_limit(plain(*models.vit()), fixed)
+def swin_allocator_retries(fixed):
+    return near_the_limit(plain(*models.swin()), fixed)
 
 
 @program("parameter_logging")
-def encoder_parameter_logging(fixed):
-    net, x, labels = models.encoder()
+def t5_parameter_logging(fixed):
+    net, given = models.t5()
 
     def log():
-        return {name: (p.detach().norm().item(), p.detach().abs().max().item()) for name, p in net.named_parameters()}
+        return {name: torch.histc(weight.detach(), 32).tolist() for name, weight in net.named_parameters()}
 
-    return plain(net, x, labels, unless(fixed, log))
+    return plain(net, given, unless(fixed, log))
 
 
 @program("host_metrics")
-def tagger_host_metrics(fixed):
-    def accuracy(out, labels):
-        out, labels = out[:64].float(), labels[:64]
-        if fixed:
-            return (out.argmax(1) == labels).float().mean()
-        return np.mean(out.cpu().numpy().argmax(1) == labels.cpu().numpy())
+def segformer_host_metrics(fixed):
+    net, given = models.segformer()
+    truth = given["labels"][:, ::4, ::4]
 
-    return watching(*models.tagger(), accuracy)
+    def loss_of():
+        output = net(**given)
+        scores = output.logits.detach().float()
+        if fixed:
+            (scores.argmax(1) == truth).float().mean()
+        else:
+            np.mean(scores.cpu().numpy().argmax(1) == truth.cpu().numpy())
+        return output.loss
+
+    return trainer(net, loss_of)

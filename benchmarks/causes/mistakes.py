@@ -1,5 +1,6 @@
 """What the programs with a mistake share. `make(fixed)` gives a program's step, with the mistake or without."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -42,6 +43,15 @@ def trainer(net, loss_of, after=lambda: None, amp=True, **options):
         after()
 
     return step
+
+
+def every(steps, work):
+    count = itertools.count(1)
+    return lambda: next(count) % steps or work()
+
+
+def unless(fixed, work):
+    return (lambda: None) if fixed else work
 
 
 def near_the_limit(step, fixed):

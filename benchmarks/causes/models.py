@@ -1,4 +1,4 @@
-"""Ten models that no cause's rule was written on. Each function gives the model, a batch, and its labels."""
+"""Ten models in plain PyTorch. Each function gives the model, a batch, and its labels."""
 
 import itertools
 

@@ -62,7 +62,7 @@ def write_truth(programs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("module", choices=["development", "held_out"])
+    parser.add_argument("module", choices=["development", "development_second", "held_out"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--timed", nargs="*", help="Only these programs are timed. Default: all.")
     parser.add_argument("--traced", nargs="*", help="Only these are recorded by nsys. Default: all.")
