@@ -30,7 +30,8 @@ def compare(trace, counters):
     links = link(readers.read(trace))
     ops, spans = links.gpu_ops, links.spans
     estimated, measured = (
-        traffic.estimate(ops, spans.calls, links.gpus, None, source)[0] for source in (None, readers.read(counters))
+        traffic.estimate(ops, spans.calls, links.gpus, None, source)[0].of_each_op()
+        for source in (None, readers.read(counters))
     )
     ranges = spans.calls.filter(pl.col("kind") == "range", pl.col("parent").is_null())
     outer = Nest(*extent(ranges)).innermost(ints(ops, "owner_at"))

@@ -46,7 +46,7 @@ def check(data, path):
         if zlib.crc32(data) % 32 == 0:  # Frames cost a hundred times more.
             recording = kernel_rows.recording(*parsed)
             links = link(recording)
-            found, _ = traffic.estimate(links.gpu_ops, links.spans.calls, links.gpus, None, recording)
+            found = traffic.estimate(links.gpu_ops, links.spans.calls, links.gpus, None, recording)[0].of_each_op()
             assert len(found) == len(parsed[0])
             assert (found["hbm_bytes"] >= 0).all()
     except TracekitError as error:

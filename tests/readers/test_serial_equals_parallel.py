@@ -20,6 +20,7 @@ import tracekit
 from tracekit import readers
 from tracekit.analysis import frames
 from tracekit.analysis.timeline import rollup
+from tracekit.model import schema
 from tracekit.system import parallel
 
 
@@ -90,7 +91,7 @@ def test_analysis_on_two_threads_gives_the_same_report(monkeypatch, name):
     monkeypatch.setattr(frames, "ThreadPoolExecutor", counted_pool)
     serial = report(DATA / name)
     assert not pools
-    monkeypatch.setattr(frames, "_ROWS_PER_THREAD", 0)
+    monkeypatch.setattr(schema, "LONG", 0)
     assert report(DATA / name) == serial
     assert pools
 
@@ -98,7 +99,7 @@ def test_analysis_on_two_threads_gives_the_same_report(monkeypatch, name):
 @pytest.mark.parametrize("name", ["syncs.json.gz", "two_procs.nsys-rep"])
 def test_totals_over_many_slices_give_the_same_report(monkeypatch, name):
     at_once = report(DATA / name)
-    monkeypatch.setattr(frames, "_ROWS_PER_THREAD", 0)
+    monkeypatch.setattr(schema, "LONG", 0)
     monkeypatch.setattr(rollup, "_ROWS_AT_ONCE", 7)
     assert len(tracekit.load(DATA / name).gpu_ops) > 3 * 7
     assert report(DATA / name) == at_once

@@ -51,7 +51,10 @@ def estimates(folder, runs, launched):
         for at, kernel in enumerate(kernels, 10 * call + 1):
             paper.kernel(10 * at, 10 * at + 5, 10 * at + 9, kernel)
     links, manifest = link(readers.read(paper.write())), Manifest(runs=runs)
-    return traffic.estimate(links.gpu_ops, links.spans.calls, links.gpus, manifest, ncu.stored_counters(manifest))
+    found, notes = traffic.estimate(
+        links.gpu_ops, links.spans.calls, links.gpus, manifest, ncu.stored_counters(manifest)
+    )
+    return found.of_each_op(), notes
 
 
 def variant(name, **more):

@@ -9,18 +9,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracekit.analysis.intervals import Intervals, Ints
+from tracekit.model import schema
 
 DURATION = pl.col("end_ns") - pl.col("start_ns")
 IS_KERNEL = pl.col("kind") == "kernel"
 AS_TEXT = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
 First = TypeVar("First")
 Second = TypeVar("Second")
-_ROWS_PER_THREAD = 20_000
 _NAMES_WORTH_A_QUERY = 300
 
 
 def ints(frame: pl.DataFrame, column: str | pl.Expr) -> Ints:
     """A column as an array, with -1 for null."""
+    if isinstance(column, str) and schema.is_compact(frame, column):
+        return np.broadcast_to(ints(frame.head(1), column), len(frame))
     if isinstance(column, str):
         values = frame.get_column(column)
     elif column is DURATION:  # A query would take ten times as long on a small frame.
@@ -49,39 +51,48 @@ def taken(column: pl.Series, rows: pl.Series) -> pl.Series:
 
 
 def taken_rows(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
-    """Null where `rows` is. Columns that are all null, as many are in a trace without shapes, are not gathered."""
-    rows = rows.cast(pl.get_index_type())
-    return pl.DataFrame([column[rows] if column.count() else column.clear(len(rows)) for column in frame])
+    """Null where `rows` is. Columns that are constant, as many are in a trace without shapes, are not gathered."""
+    return schema.compact(frame, len(rows))[rows.cast(pl.get_index_type())]
+
+
+def beside(*frames: pl.DataFrame) -> pl.DataFrame:
+    """As `hstack`, which would spell compact columns out."""
+    return pl.concat(frames, how="horizontal")
 
 
 def per_name(names: pl.Series, function: Callable[[str], object], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
     """`function` of every value of a categorical column, called once for each distinct one."""
-    distinct, rows = factorized(names)
-    results = pl.Series([None if name is None else function(name) for name in distinct], dtype=dtype)
-    return taken(results, pl.Series(rows))
+    distinct, rows = _factorized(names)
+    return pl.Series([None if name is None else function(name) for name in distinct], dtype=dtype)[rows]
 
 
 def factorized(names: pl.Series) -> tuple[list[str | None], NDArray[np.uint32]]:
     """The distinct values of a categorical column, with None first, and each row's index among them."""
+    distinct, rows = _factorized(names)
+    return distinct, rows.to_numpy()
+
+
+def _factorized(names: pl.Series) -> tuple[list[str | None], pl.Series]:
     if names.null_count() == len(names):
-        return [None], np.zeros(len(names), np.uint32)
+        return [None], pl.Series(np.zeros(len(names), np.uint32))
     physical = names.to_physical()
-    codes = ints(physical.to_frame("code"), "code")
-    is_used = np.zeros(int(codes.max(initial=0)) + 2, np.bool_)  # Its last place is for the nulls.
-    is_used[codes] = True
-    used = np.flatnonzero(is_used[:-1])
-    index = np.zeros(len(is_used), np.uint32)
+    used = np.flatnonzero(np.bincount((physical.drop_nulls() if physical.has_nulls() else physical).to_numpy()))
+    index = np.zeros(used[-1] + 1, np.uint32)
     index[used] = np.arange(1, len(used) + 1)
+    rows = taken(pl.Series(index), physical)
+    rows = rows.fill_null(0) if rows.has_nulls() else rows
     assert isinstance(names.dtype, pl.Categorical | pl.Enum)
     if len(used) > _NAMES_WORTH_A_QUERY:
-        return [None, *pl.Series(used, dtype=physical.dtype).cat.to(names.dtype).to_list()], index[codes]
+        return [None, *pl.Series(used, dtype=physical.dtype).cat.to(names.dtype).to_list()], rows
     texts = names.dtype.categories
-    return [None, *(str(texts[code]) for code in used.tolist())], index[codes]
+    return [None, *(str(texts[code]) for code in used.tolist())], rows
 
 
 def ordered(frame: pl.DataFrame, column: str, ties: Sequence[str | pl.Expr]) -> pl.DataFrame:
     """Sort by an integer column, then by `ties`. Events come nearly sorted and seldom tie, which makes this quick."""
     values = ints(frame, column)
+    if (values[1:] > values[:-1]).all():
+        return frame
     order = np.argsort(values, kind="stable")
     same = np.diff(values[order]) == 0
     if same.any():
@@ -109,7 +120,7 @@ def renumbered(ranks: Mapping[int | None, int | None]) -> pl.Expr:
 
 def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Two independent pieces of work. numpy uses one core, but lets go of the interpreter's lock on long arrays."""
-    if rows < _ROWS_PER_THREAD:
+    if rows < schema.LONG:
         return first(), second()
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(second)

@@ -61,7 +61,7 @@ def of_counters(analysed: RecordingAnalysis) -> Recording | None:
     counters = analysed.timeline.given_counters
     if counters is None or analysed.source.window_ns is None:
         return counters
-    joined = pl.col("correlation").is_in(analysed.timeline.gpu_ops["counters_id"].drop_nulls().implode())
+    joined = pl.col("correlation").is_in(analysed.timeline.counted["counters_id"].drop_nulls().implode())
     frames: dict[str, Any] = {
         name: frame.filter(joined) for name, frame in schema.frames_of(counters).items() if "correlation" in frame
     }

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Schema = Mapping[str, pl.DataType | type[pl.DataType]]
 
+LONG = 20_000  # Rows of a frame, from which they cost more than its queries do.
 NAME = pl.Categorical()  # Few distinct texts, millions of rows.
 GPU_KIND = pl.Enum(["kernel", "copy", "memset", "graph"])
 DIRECTION = pl.Enum(["HtoD", "DtoH", "DtoD", "HtoH", "PtoP"])
@@ -149,6 +150,32 @@ def conform(schema: Schema, frame: pl.DataFrame | None = None) -> pl.DataFrame:
         return pl.DataFrame(schema=schema)
     absent = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in frame.columns]
     return frame.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+
+
+def compact(frame: pl.DataFrame, rows: int | None = None) -> pl.DataFrame:
+    """The same frame, in which a column of one integer, or of nulls, is held as that one value.
+
+    Most traces have one process and one GPU, and no format fills every column. Such a column takes no memory, and no
+    time in a filter or a gather. `frame[name]` spells it out for good; `frame.select(name)` does not.
+    A short frame is left as it is, unless it is to be gathered into many `rows`.
+    """
+    if (len(frame) if rows is None else rows) < LONG or frame.is_empty():
+        return frame
+    constants = []
+    for name, dtype in frame.schema.items():
+        if is_compact(frame, name):
+            continue
+        column = frame.get_column(name)
+        if not column.count():
+            constants.append(pl.lit(None, dtype).alias(name))
+        elif dtype.is_integer() and not column.has_nulls() and column[0] == column[-1] == column.min() == column.max():
+            constants.append(pl.lit(column[0], dtype).alias(name))
+    return frame.with_columns(constants)
+
+
+def is_compact(frame: pl.DataFrame, column: str) -> bool:
+    """Any other column takes at least a bit for each row."""
+    return len(frame) >= LONG and frame[[column]].estimated_size() < len(frame) // 8
 
 
 def frames_of(holder: object) -> dict[str, pl.DataFrame]:

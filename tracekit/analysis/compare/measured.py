@@ -166,15 +166,19 @@ def _sums(
 ) -> pl.DataFrame:
     """The figures of each `group` that has GPU work."""
     counted = {"kernels": "kernel", "copies": "copy", "memsets": "memset", "opaque_graph_runs": "graph"}
-    work = ops.lazy().select(
-        *roofline.addends(),
-        *((pl.col("kind") == kind).cast(pl.Int64).alias(name) for name, kind in counted.items()),
-        *("start_ns", "end_ns"),
-        launches=pl.col("leading").cast(pl.Int64),
-        work_ns=DURATION,
-        kernel_ns=pl.when(IS_KERNEL).then(DURATION),
-        compute_ns=pl.when(_COMPUTES).then(DURATION),
-        group=op_groups.cast(pl.Int64),
+    work = (
+        timeline.with_traffic(ops)
+        .lazy()
+        .select(
+            *roofline.addends(),
+            *((pl.col("kind") == kind).cast(pl.Int64).alias(name) for name, kind in counted.items()),
+            *("start_ns", "end_ns"),
+            launches=pl.col("leading").cast(pl.Int64),
+            work_ns=DURATION,
+            kernel_ns=pl.when(IS_KERNEL).then(DURATION),
+            compute_ns=pl.when(_COMPUTES).then(DURATION),
+            group=op_groups.cast(pl.Int64),
+        )
     )
     groups = work.drop_nulls("group").group_by("group")
     sums = groups.agg(

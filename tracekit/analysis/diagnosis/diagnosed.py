@@ -69,10 +69,12 @@ def _alike(timeline: Timeline) -> pl.DataFrame:
     before = (pl.col("end_ns").cum_max().shift().over("gpu") - pl.col("start_ns")).fill_null(0)
     after = (pl.col("end_ns") - pl.col("start_ns").shift(-1).over("gpu")).fill_null(0)
     alone = pl.max_horizontal(before, after) < _OVERLAPPED * DURATION
+    worth_it = timeline.alike.select(IS_KERNEL & (profiled | (DURATION >= LONG_ENOUGH_NS))).to_series()
+    rows = worth_it[timeline.gpu_ops["like"]].arg_true()
     alike = (
-        timeline.gpu_ops.lazy()
-        .with_row_index("row")
-        .filter(IS_KERNEL & (profiled | (DURATION >= LONG_ENOUGH_NS)))
+        timeline.with_traffic(timeline.gpu_ops[rows])
+        .lazy()
+        .with_columns(row=rows)
         .filter(profiled | alone)
         .with_columns(blocks=size("grid"), threads=size("block"))
         .group_by(_ALIKE, maintain_order=True)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from tracekit.analysis.frames import DURATION, ids, ints, ordered, per_name, side_by_side, taken, taken_rows
+from tracekit.analysis.frames import DURATION, beside, ids, ints, ordered, per_name, side_by_side, taken, taken_rows
 from tracekit.analysis.intervals import Ints, Nest, pick
 from tracekit.analysis.linking import collection_gaps, launches, polling, repairs, vocabulary
 from tracekit.analysis.linking.threads import Threads, extent, inside
@@ -131,7 +131,8 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
     of_launch = calls.select(
         "at", "range_call", "op_call", "role", api="name", launch_ns="start_ns", launched_ns="end_ns"
     )
-    ops = ops.hstack(taken_rows(of_launch, ops["api_call"]))
+    ops = beside(ops, taken_rows(of_launch, ops["api_call"]))
+    ops = ops.with_columns(op=numbered.names(ops["op_call"]))
     ops = ops.with_columns(owner_at=taken(calls["owner_at"], ops["api_call"]) if threads.has_owners else "at")
     if len(runner):
         calls, ops = calls.filter(~inside(runner, calls)), ops.filter(~inside(runner, ops))

@@ -48,7 +48,7 @@ def _ops_and_stalls(timeline: Timeline, series: Series, since_ns: int) -> tuple[
     during = pl.col("called_ns").is_between(since_ns, series.sample[-1][1], closed="left")
     during &= pl.col("process") == series.process
     rows = timeline.gpu_ops.select("process", called_ns="launch_ns").select(during.fill_null(False).arg_true())
-    ops = timeline.gpu_ops[rows.to_series()].with_columns(
+    ops = timeline.with_traffic(timeline.gpu_ops[rows.to_series()]).with_columns(
         row=rows.to_series(), called_ns="launch_ns", returned_ns="launched_ns"
     )
     ops = ops.with_columns(threads.thread_of(ops["at"]), owner=threads.thread_of(ops["owner_at"]))

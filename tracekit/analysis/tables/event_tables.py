@@ -48,8 +48,10 @@ def gpu_ops_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     timeline = analysed.timeline
     ops, links = timeline.gpu_ops, timeline.links
     public_ids = links.calls.select("id", "row").join(_numbered_calls(timeline).select("row", public="id"), on="row")
-    ops = ops.hstack(timeline.describe(ops)).with_columns(
-        classifier.categories(ops), links.threads.thread_of(ops["at"]), duration_ns=DURATION
+    ops = (
+        timeline.with_traffic(ops)
+        .hstack(timeline.describe(ops))
+        .with_columns(classifier.categories(ops), links.threads.thread_of(ops["at"]), duration_ns=DURATION)
     )
     ops = ops.join(public_ids, left_on="api_call", right_on="id", how="left", maintain_order="left").with_columns(
         api_call="public",

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, ints
+from tracekit.analysis.frames import DURATION
 from tracekit.analysis.kernels import classifier, names, resources
 from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.tables import sums
 from tracekit.analysis.tables.trace_tables import TraceTables
-from tracekit.analysis.traffic.distinct_launches import distinct_rows
 from tracekit.model import tables
 from tracekit.model.tables.declaration import First, Part, Sum
 
@@ -25,12 +23,9 @@ def kernels_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
 
 
 def _by_kernel(analysed: RecordingAnalysis, keys: Sequence[str | pl.Expr]) -> pl.DataFrame:
-    """The `count` and `total_ns` for each kernel and value of `keys`. This is quicker than a filter and a group_by."""
-    ops = analysed.timeline.gpu_ops
-    groups = ops.select("kind", "name", *keys)
-    examples, group = distinct_rows(groups)
-    totals = {"count": np.bincount(group), "total_ns": np.bincount(group, ints(ops, DURATION)).astype(np.int64)}
-    return groups[examples].with_columns(**totals).filter(kind="kernel").drop("kind")
+    """The `count` and `total_ns` for each kernel and value of `keys`."""
+    kernels = analysed.timeline.counted.filter(kind="kernel").group_by("name", *keys, maintain_order=True)
+    return kernels.agg(pl.sum("count"), total_ns=(pl.col("count") * DURATION).sum())
 
 
 def durations_rows(analysed: RecordingAnalysis) -> pl.DataFrame:

@@ -29,7 +29,7 @@ def categories_table(analysis: TraceTables) -> pl.DataFrame:
 def modules_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     timeline = analysed.timeline
     kernels = timeline.gpu_ops.filter(IS_KERNEL) if timeline.has_modules else timeline.gpu_ops.clear()
-    kernels = kernels.hstack(timeline.describe(kernels).select("module", "phase"))
+    kernels = timeline.with_traffic(kernels).hstack(timeline.describe(kernels).select("module", "phase"))
     backward = pl.col("phase").eq_missing("backward")
     # Without autograd's sequence numbers, no kernel of a backward pass has a module.
     unplaced = kernels.select(backward.any() & (pl.col("module").filter(backward).count() == 0)).item()
@@ -80,7 +80,11 @@ def matmuls_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     timeline, ops = analysed.timeline, analysed.timeline.gpu_ops
     kernels = ops.filter(IS_KERNEL, _may_multiply(ops)) if timeline.has_shapes else ops.clear()
     kernels = kernels.filter(classifier.categories(kernels) == "matmul")
-    kernels = kernels.hstack(timeline.describe(kernels).select("module", "inputs", "op_id")).drop_nulls("inputs")
+    kernels = (
+        timeline.with_traffic(kernels)
+        .hstack(timeline.describe(kernels).select("module", "inputs", "op_id"))
+        .drop_nulls("inputs")
+    )
     roofed = pl.col("roof_ns").is_not_null()
     calls = kernels.group_by("op", "inputs", "module").agg(
         pl.col("math_dtype").drop_nulls().first().cast(pl.String),

@@ -36,6 +36,7 @@ class TraceFacts(Struct, frozen=True):
 
     @classmethod
     def of(cls, timeline: Timeline) -> "TraceFacts":
+        sourced = timeline.with_traffic(timeline.gpu_ops, "hbm_source")
         return cls(
             profiler=timeline.recording.profiler,
             manifest=timeline.recording.manifest,
@@ -48,7 +49,7 @@ class TraceFacts(Struct, frozen=True):
             in_jax=timeline.links.is_jax,
             platform=timeline.platform,
             capability=next(timeline.links.gpus.select("compute_major", "compute_minor").iter_rows(), (None, None)),
-            mostly_unmatched_graphs=2 * timeline.gpu_ops.select(_UNMATCHED.sum()).item() > len(timeline.gpu_ops),
+            mostly_unmatched_graphs=2 * sourced.select(_UNMATCHED.sum()).item() > len(timeline.gpu_ops),
             narrowed=bool(timeline.windows),
             unattributed=timeline.unattributed,
             launch_blocking=timeline.launch_blocking,

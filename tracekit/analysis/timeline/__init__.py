@@ -2,9 +2,12 @@
 
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from tracekit.analysis import traffic
+from tracekit.analysis.frames import beside, taken_rows
 from tracekit.analysis.kernels import names, resources
 from tracekit.analysis.linking.links import Links
 from tracekit.analysis.origins import Origins, frameworks
@@ -26,6 +29,7 @@ class Timeline(Struct, frozen=True, dict=True):
     links: Links
     peaks: Peaks
     gpu_ops: pl.DataFrame
+    alike: pl.DataFrame  # `Traffic.alike`. Each op names its row as its `like`.
     spans: pl.DataFrame
     stalls: pl.DataFrame
     idle: pl.DataFrame
@@ -61,7 +65,7 @@ class Timeline(Struct, frozen=True, dict=True):
     def on_amd(self) -> bool:
         if self.recording.profiler.only_amd or any(map(resources.is_amd, self.links.gpus["name"])):
             return True
-        return any(api.startswith("hip") for api in self.links.gpu_ops["api"].unique().drop_nulls())
+        return any(api.startswith("hip") for api in self.alike["api"].unique().drop_nulls())
 
     @cached_property
     def platform(self) -> Platform:
@@ -80,12 +84,22 @@ class Timeline(Struct, frozen=True, dict=True):
 
     @cached_property
     def short_names(self) -> dict[str, str]:
-        return names.distinct_short_names(self.links.gpu_ops["name"].unique())
+        return names.distinct_short_names(self.alike["name"].unique())
 
     @cached_property
     def phases(self) -> pl.Series:
         """Of each of `gpu_ops`."""
         return self.describe(self.gpu_ops)["phase"] if self.instructions else self.origins.phases(self.gpu_ops)
+
+    @cached_property
+    def counted(self) -> pl.DataFrame:
+        """The rows of `alike` that `gpu_ops` name, with their `count`. Any sum over all ops is quicker from these."""
+        count = np.bincount(self.gpu_ops["like"].to_numpy(), minlength=len(self.alike))
+        return self.alike.with_columns(count=count).filter(count > 0)
+
+    def with_traffic(self, ops: pl.DataFrame, *columns: str) -> pl.DataFrame:
+        """Rows of `gpu_ops` with their bytes, FLOPs and bound: these of `traffic.COLUMNS`, or all."""
+        return beside(ops, taken_rows(self.alike[list(columns or traffic.COLUMNS)], ops["like"]))
 
     def describe(self, events: pl.DataFrame) -> pl.DataFrame:
         """`Origins`' places, phases and arguments of rows of `gpu_ops`. A graph's kernel has its eager twin's."""

@@ -24,6 +24,7 @@ from tracekit.analysis.timeline import (
     launch_queue,
     stalls,
 )
+from tracekit.analysis.traffic.distinct_launches import distinct_rows
 from tracekit.loading.sources import Loaded
 
 
@@ -39,7 +40,7 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     links = replace(links, gpu_ops=queued)
     given = {"peak_bandwidth": peaks.bandwidth_gb_s, "peak_flops": peaks.tflop_s}
 
-    def estimate() -> tuple[pl.DataFrame, list[str]]:
+    def estimate() -> tuple[traffic.Traffic, list[str]]:
         classifier.each_is(links.gpu_ops["name"], "multiplies")  # Names are classified once, and this core is free.
         return traffic.estimate(
             links.gpu_ops, links.spans.calls, links.gpus, recording.manifest, loaded.counters, **given
@@ -49,15 +50,14 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     idle_time, estimated = side_by_side(rows, partial(idle.explain, links, stalled, activities), estimate)
     estimates, notes = estimated
     origins = Origins(recording, links)
-    ops = links.gpu_ops.hstack(estimates).with_columns(
-        communication.collectives(links), op=links.spans.names(links.gpu_ops["op_call"])
-    )
+    ops = links.gpu_ops.with_columns(estimates.like, communication.collectives(links))
     has_clock = recording.profiler.has_clock
     timeline = Timeline(
         recording=recording,
         links=links,
         peaks=peaks,
         gpu_ops=ops,
+        alike=estimates.alike,
         spans=links.spans.calls,
         stalls=_with_cost_and_source(stalled, idle_time, origins),
         idle=idle_time if has_clock else idle_time.clear(),
@@ -90,8 +90,10 @@ def _with_instructions(timeline: Timeline) -> Timeline:
     """Kernels take the op, bytes and FLOPs that the compiler states, in a graph or not."""
     stated, gpus = timeline.recording.instructions, timeline.links.gpus
     ops = timeline.gpu_ops.with_columns(instructions.executions(timeline.gpu_ops, stated))
-    ops = traffic.of_instructions(ops, stated, gpus, *astuple(timeline.peaks))
-    return replace(timeline, gpu_ops=ops, instructions=instructions.Instructions(stated))
+    ops = traffic.of_instructions(timeline.with_traffic(ops), stated, gpus, *astuple(timeline.peaks))
+    alike, like = traffic.Traffic.of(ops, ops)
+    ops = ops.drop(traffic.COLUMNS).with_columns(like)
+    return replace(timeline, gpu_ops=ops, alike=alike, instructions=instructions.Instructions(stated))
 
 
 def _with_twins(timeline: Timeline, eager: Timeline | None) -> Timeline:
@@ -106,8 +108,16 @@ def _with_twins(timeline: Timeline, eager: Timeline | None) -> Timeline:
         return timeline
     rows, numbers = np.unique(twin[twin >= 0], return_inverse=True)
     twin[twin >= 0] = numbers
-    eager_ops = twins_from.gpu_ops[rows]
-    ops = traffic.inherited(ops.with_columns(twin=ids(twin)), eager_ops, timeline.links.gpus, *astuple(timeline.peaks))
+    eager_ops = twins_from.with_traffic(twins_from.gpu_ops[rows])
+    ops = ops.with_columns(twin=ids(twin))
+    examples, like = distinct_rows(ops.select("like", "twin"))
+    heirs = timeline.with_traffic(ops[examples])
+    heirs = traffic.inherited(heirs, eager_ops, timeline.links.gpus, *astuple(timeline.peaks))
+    inherited = traffic.Traffic.of(heirs, heirs, like)
     return replace(
-        timeline, gpu_ops=ops, twins=twins_from.describe(eager_ops), twin_modules=twins_from.origins.modules.instances()
+        timeline,
+        gpu_ops=ops.with_columns(inherited.like, op=heirs["op"][inherited.like]),
+        alike=inherited.alike,
+        twins=twins_from.describe(eager_ops),
+        twin_modules=twins_from.origins.modules.instances(),
     )

@@ -51,7 +51,7 @@ def of_gpus(timeline: Timeline) -> pl.DataFrame:
 
 def with_peaks(timeline: Timeline) -> pl.DataFrame:
     gpus, given = timeline.links.gpus, timeline.peaks
-    used = roofline.units_used(timeline.gpu_ops) if given.tflop_s else set()
+    used = roofline.units_used(timeline.counted) if given.tflop_s else set()
     known = peaks.resolve(gpus, given.bandwidth_gb_s, given.tflop_s, used).with_columns(gpus["gpu"])
     known = known.rename({unit: f"{unit}_flops_s" for unit in peaks.UNITS})
     return of_gpus(timeline).join(known, on="gpu", maintain_order="left")

@@ -9,8 +9,8 @@ from tracekit.analysis.kernels.classifier import classify
 from tracekit.analysis.timeline import Timeline
 
 _NO, _PLAIN, FOREACH = range(3)
-_COLUMNS = ["name", "gpu", "range_call", "op_call", "step", "flops"]
-_BYTES = ["hbm_bytes", "largest_read_bytes", "largest_written_bytes"]
+_COLUMNS = ["name", "gpu", "range_call", "op_call", "like"]
+_TRAFFIC = ["step", "flops", "hbm_bytes", "largest_read_bytes", "largest_written_bytes"]
 
 
 def _family(name: str) -> int:
@@ -20,7 +20,7 @@ def _family(name: str) -> int:
 
 def find(timeline: Timeline) -> pl.DataFrame:
     """The kernels of every run of two or more, with their `row` among the GPU ops and the number of their `run`."""
-    ops = timeline.gpu_ops
+    ops = timeline.with_traffic(timeline.gpu_ops, "bound")
     family = per_name(ops["name"], _family, pl.Int64).fill_null(_NO).to_numpy()
     family = np.where(ops["bound"].eq_missing("compute").to_numpy(), _NO, family)
     rows = np.flatnonzero((ops["kind"] != "memset").to_numpy())  # Reductions clear their counters first.
@@ -36,7 +36,7 @@ def find(timeline: Timeline) -> pl.DataFrame:
             joined &= np.diff(key[rows]) == 0
     follows, leads = np.append(False, joined)[: len(rows)], np.append(joined, False)[: len(rows)]
     members = follows | leads
-    kernels: pl.DataFrame = ops.select(*_COLUMNS, *_BYTES, ns=DURATION)[rows[members]]
+    kernels = timeline.with_traffic(ops.select(*_COLUMNS, ns=DURATION)[rows[members]], *_TRAFFIC)
     return kernels.with_columns(row=rows[members], run=np.cumsum(~follows[members]) - 1, family=family[rows[members]])
 
 

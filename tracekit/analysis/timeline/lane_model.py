@@ -33,6 +33,7 @@ from tracekit.analysis.origins.module_paths import SEPARATOR
 from tracekit.analysis.timeline import Timeline
 from tracekit.model import units
 
+_TRAFFIC = ["hbm_bytes", "hbm_source", "flops", "bound", "fits_l2"]
 _TIMES = ["start_ns", "end_ns"]
 _THREAD = ["process", "thread"]
 
@@ -142,10 +143,10 @@ class LaneModel:
     @cached_property
     def gpu_ops(self) -> pl.DataFrame:
         """The timeline's, row for row, under their short names."""
-        ops = self.timeline.gpu_ops
+        ops = self.timeline.with_traffic(self.timeline.gpu_ops, *_TRAFFIC)
         return ops.select(
             *(*_TIMES, "gpu", "stream", "kind", "process", "launch_ns", "launched_ns", "range_call", "op", "queue_ns"),
-            *("hbm_bytes", "hbm_source", "flops", "bound", "fits_l2", "bytes"),
+            *(*_TRAFFIC, "bytes"),
             name=per_name(ops["name"], names.short_name, pl.Categorical),
             full_name="name",
             range=self.timeline.links.spans.names(ops["range_call"]),

@@ -4,13 +4,12 @@ The starts and ends of ranges cut the threads' axis into segments. Events are su
 covers a run of segments, and its total is a difference of two running sums.
 """
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, IS_KERNEL, ints, side_by_side
+from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
 from tracekit.analysis.intervals import Ints, count_at_or_before, run_starts, slice_maxima, sorted_distinct
 from tracekit.analysis.linking.threads import extent
 from tracekit.analysis.timeline import Timeline, launch_queue
@@ -20,7 +19,7 @@ from tracekit.model.tables.column_groups import IDLE_CAUSES
 
 _NONE = np.iinfo(np.int64).min
 _KEYS = ["kind", "name", "op", "api", "gpu"]
-_ROWS_AT_ONCE = 65_536  # Their figures take 25 MB.
+_ROWS_AT_ONCE = 65_536
 _LONG_RUN = 16  # Of rows of one group, which are quicker to sum among themselves first.
 _MAXIMA = {
     "max_queue_ns": pl.col("queue_ns"),
@@ -59,7 +58,8 @@ def outermost(calls: pl.DataFrame, by: str = "name") -> pl.DataFrame:
     return joined.filter(~inside_owners.fill_null(False)).drop("opened", "closed").sort("id")
 
 
-def _gpu_figures() -> list[pl.Expr]:
+def _work_figures() -> list[pl.Expr]:
+    """Those that are the same for ops that are alike."""
     counts = {
         "kernels": IS_KERNEL,
         "copies": pl.col("kind") == "copy",
@@ -68,9 +68,15 @@ def _gpu_figures() -> list[pl.Expr]:
         "kernel_ns": pl.when(IS_KERNEL).then(DURATION).otherwise(0),
         "work_ns": DURATION,
     }
-    maxima = [column.fill_null(_NONE).alias(name) for name, column in _MAXIMA.items()]
-    addends = [column.cast(pl.Int64).alias(name) for name, column in counts.items()]
-    return [*addends, *launch_queue.addends(), *roofline.addends(), *maxima]
+    return [*(column.cast(pl.Int64).alias(name) for name, column in counts.items()), *roofline.addends()]
+
+
+def _launch_figures() -> list[pl.Expr]:
+    return [*launch_queue.addends(), *(column.fill_null(_NONE).alias(name) for name, column in _MAXIMA.items())]
+
+
+def _arrays(ops: pl.DataFrame, figures: list[pl.Expr]) -> dict[str, Ints]:
+    return {column.name: column.to_numpy() for column in ops.lazy().select(figures).collect()}
 
 
 class _Totals:
@@ -79,6 +85,9 @@ class _Totals:
     def __init__(self, groups: int) -> None:
         self._groups = groups
         self.columns: dict[str, Ints] = {}
+
+    def add_zeros(self, names: Iterable[str]) -> None:
+        self.columns |= {name: np.zeros(self._groups, np.int64) for name in names}
 
     def add(self, group: Ints, figures: Mapping[str, Ints]) -> None:
         runs = run_starts(group)
@@ -99,7 +108,7 @@ class Rollup:
         step_edges = [] if steps is None else [ints(steps, "since"), ints(steps, "until")]
         self._edges = sorted_distinct(np.concatenate([*extent(timeline.spans.filter(kind="range")), *step_edges]))
         self._segments = _Totals(len(self._edges) + 1)
-        self.gpu_ops = self._add_gpu_ops(timeline.gpu_ops)
+        self.gpu_ops = self._add_gpu_ops(timeline.gpu_ops, timeline.alike)
 
         stalls = timeline.stalls
         costs = {name: ints(stalls, pl.col(name).fill_null(0)) for name in ("host_wait_ns", "idle_caused_ns")}
@@ -112,26 +121,21 @@ class Rollup:
             rows = np.flatnonzero(cause == code)
             self._add_by_segment(placed[rows], {name: idle_ns[rows]})
 
-    def _add_gpu_ops(self, ops: pl.DataFrame) -> pl.DataFrame:
+    def _add_gpu_ops(self, ops: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
         """One pass gives the sums by segment, and by everything that any table groups by."""
-        keys, figures = ops.select(_KEYS), _gpu_figures()
-        examples, group = distinct_rows(keys)
-        totals = _Totals(len(examples))
-
-        def figures_from(start: int) -> dict[str, Ints]:
-            some = ops.slice(start, _ROWS_AT_ONCE).lazy().select(figures).collect()
-            return {column.name: column.to_numpy() for column in some}
-
-        def add(start: int, values: Mapping[str, Ints]) -> None:
-            totals.add(group[start : start + _ROWS_AT_ONCE], values)
-            self._add_by_segment(ops.slice(start, _ROWS_AT_ONCE), values)
-
-        start, values = 0, figures_from(0)
-        for following in range(_ROWS_AT_ONCE, len(ops), _ROWS_AT_ONCE):
-            _, values = side_by_side(len(ops), partial(add, start, values), partial(figures_from, following))
-            start = following
-        add(start, values)
-        return keys[examples].hstack(_with_nulls(totals.columns))
+        examples, group_of_like = distinct_rows(alike.select(_KEYS))
+        totals, count = _Totals(len(examples)), np.bincount(ops["like"].to_numpy(), minlength=len(alike))
+        work, launch_figures = _arrays(alike, _work_figures()), _launch_figures()
+        totals.add(group_of_like, {name: values * count for name, values in work.items()})
+        self._segments.add_zeros(work)
+        work = {name: values for name, values in work.items() if values.any()}
+        for start in range(0, max(len(ops), 1), _ROWS_AT_ONCE):
+            some = ops.slice(start, _ROWS_AT_ONCE)
+            like, launches = ints(some, "like"), _arrays(some, launch_figures)
+            totals.add(group_of_like[like], launches)
+            self._add_by_segment(some, launches | {name: values[like] for name, values in work.items()})
+        is_used = np.bincount(group_of_like, count, minlength=len(examples)) > 0
+        return alike.select(_KEYS)[examples].hstack(_with_nulls(totals.columns)).filter(is_used)
 
     def _add_by_segment(self, events: pl.DataFrame, figures: Mapping[str, Ints]) -> None:
         """An autograd thread's events count on their own thread, and again on its owner."""

@@ -1,21 +1,24 @@
 """HBM bytes and FLOPs for each GPU op, from the best source that it has: counters, shapes or launch geometry."""
 
+from typing import NamedTuple
+
+import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, IS_KERNEL, taken_rows
+from tracekit.analysis.frames import DURATION, IS_KERNEL, beside, taken_rows
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.traffic import captured, compiled, geometry, measured, roofline, shapes
 from tracekit.analysis.traffic.captured import step_bytes, tensor_bytes
-from tracekit.analysis.traffic.distinct_launches import Launches, distinct, mix
+from tracekit.analysis.traffic.distinct_launches import GEOMETRY, Launches, distinct, hashed, mix
 from tracekit.analysis.traffic.model import LARGEST, Gpu
 from tracekit.hardware import peaks
 from tracekit.model.manifest import Manifest
 from tracekit.model.schema import Recording
 
-__all__ = ["estimate", "inherited", "of_instructions", "step_bytes", "tensor_bytes"]
+__all__ = ["COLUMNS", "Traffic", "estimate", "inherited", "of_instructions", "step_bytes", "tensor_bytes"]
 
 _L2_SPEEDUP = 2  # How much faster than HBM data that fits in L2 may move.
-_COLUMNS = [
+COLUMNS = [
     *("hbm_bytes", "hbm_source", "cache", "read_bytes", "written_bytes", "flops", "executed_flops", "tensor_cores"),
     *("math_dtype", "step", "largest_read_bytes", "largest_written_bytes", "fits_l2", "memory_ns", "roof_ns", "bound"),
     "counters_id",
@@ -24,6 +27,23 @@ _INHERITED = [
     *("hbm_bytes", "hbm_source", "read_bytes", "written_bytes", "flops", "tensor_cores", "math_dtype"),
     *("largest_read_bytes", "largest_written_bytes"),
 ]
+_ALIKE = ["kind", "name", "op", "api", "gpu", *GEOMETRY, "registers", "shared_bytes", "direction", "bytes"]
+
+
+class Traffic(NamedTuple):
+    """Millions of ops are a few thousand that differ, even by their duration. Figures are kept for those alone."""
+
+    alike: pl.DataFrame  # An example of each: its times, the columns in which its like agree, and `COLUMNS`.
+    like: pl.Series  # For each op, its row of those.
+
+    @classmethod
+    def of(cls, examples: pl.DataFrame, figures: pl.DataFrame, like: Ints | None = None) -> "Traffic":
+        """With no `like`, each op is its own example."""
+        rows = pl.Series("like", np.arange(len(examples)) if like is None else like, dtype=pl.get_index_type())
+        return cls(beside(examples.select("start_ns", "end_ns", *_ALIKE), figures.select(COLUMNS)), rows)
+
+    def of_each_op(self) -> pl.DataFrame:
+        return taken_rows(self.alike.select(COLUMNS), self.like)
 
 
 def estimate(
@@ -35,8 +55,8 @@ def estimate(
     *,
     peak_bandwidth: float | None = None,
     peak_flops: float | None = None,
-) -> tuple[pl.DataFrame, list[str]]:
-    """One row for each of `gpu_ops`, and warnings. Counters from another program raise `TracekitError`."""
+) -> tuple[Traffic, list[str]]:
+    """With warnings. Counters from another program raise `TracekitError`."""
     roofs = peaks.resolve(gpus, peak_bandwidth, peak_flops)
     launches = Launches(gpu_ops, gpus, roofs)
     geometry.apply(launches)
@@ -46,18 +66,17 @@ def estimate(
     warnings = peaks.notices(gpus, peak_bandwidth, peak_flops)
 
     def placed(ops: pl.LazyFrame) -> pl.DataFrame:
-        return roofline.place(ops, roofs, gpus["sms"]).select(_COLUMNS).collect(engine="in-memory")
+        return roofline.place(ops, roofs, gpus["sms"]).select(COLUMNS).collect(engine="in-memory")
 
     if counters is not None:
         frame, notes = measured.apply(_estimated(launches, slice(None)), launches, range_calls, gpus, counters)
-        return placed(frame), warnings + notes
-    # Ops that are alike in all that matters here, down to their duration, are placed once.
-    moved = gpu_ops.select("kind", "direction", "bytes").hash_rows().to_numpy()
+        return Traffic.of(gpu_ops, placed(frame)), warnings + notes
+    moved = hashed(gpu_ops.select("kind", "op", "api", "direction", "bytes"))
     examples, like = distinct(mix(moved, launches.launch_of_op, launches.estimate_of_op, launches.duration_ns))
     unknown = pl.lit(None, pl.Int64)
     frame = _estimated(launches, examples)
     frame = frame.with_columns(executed_flops=unknown, counters_id=unknown, cache=pl.lit(None, measured.CACHE))
-    return taken_rows(placed(frame), pl.Series(like)), warnings
+    return Traffic.of(gpu_ops[examples], placed(frame), like), warnings
 
 
 def _estimated(launches: Launches, rows: Ints | slice) -> pl.LazyFrame:

@@ -15,6 +15,7 @@ from tracekit.analysis.kernels.resources import is_amd
 from tracekit.analysis.traffic import roofline
 from tracekit.analysis.traffic.model import Cost, Gpu, Kernel
 from tracekit.analysis.traffic.signatures import dtype_in
+from tracekit.model import schema
 
 Hashes = npt.NDArray[np.uint64]
 
@@ -57,15 +58,28 @@ def mix(*columns: npt.NDArray[Any]) -> Hashes:
 
 
 def distinct(hashes: Hashes) -> tuple[Ints, Ints]:
-    """One row of each distinct value, and for every row the number of its value."""
-    values = pl.Series(hashes)
-    examples = values.arg_unique().cast(pl.Int64)
-    numbers = values.replace_strict(values.gather(examples), np.arange(len(examples)), return_dtype=pl.Int64)
-    return examples.to_numpy(writable=True), numbers.to_numpy(writable=True)
+    """The first row of each distinct value, and for every row the number of its value."""
+    examples = pl.Series(hashes).arg_unique().to_numpy().astype(np.int64)
+    values = hashes[examples]
+    # A value's last bits are its slot in a table. The few that share a slot are searched for.
+    last_bits = (1 << min(len(values).bit_length() + 7, len(hashes).bit_length())) - 1
+    slots, table = values.view(np.int64) & last_bits, np.empty(last_bits + 1, np.int64)
+    table[slots] = np.arange(len(values))
+    table[slots[table[slots] != np.arange(len(values))]] = -1
+    numbers = table[hashes.view(np.int64) & last_bits]
+    shared, by_value = np.flatnonzero(numbers < 0), np.argsort(values)
+    numbers[shared] = by_value[np.searchsorted(values[by_value], hashes[shared])]
+    return examples, numbers
 
 
 def distinct_rows(frame: pl.DataFrame) -> tuple[Ints, Ints]:
-    return distinct(frame.hash_rows().to_numpy())
+    """Of a frame of integers and names."""
+    return distinct(hashed(frame))
+
+
+def hashed(frame: pl.DataFrame) -> Hashes:
+    varying = [name for name in frame.columns if not schema.is_compact(frame, name)] or frame.columns
+    return pl.DataFrame([frame[name].to_physical() for name in varying]).hash_rows().to_numpy()
 
 
 class Launches:

@@ -43,7 +43,8 @@ def find(context: Context) -> Iterator[Proposal]:
     rows = np.flatnonzero(ints(ops, IS_KERNEL & (DURATION >= _LONG_ENOUGH_NS)))
     if not len(rows):
         return
-    kernels = context.labelled(ops.select(*_COLUMNS, ns=DURATION)[rows]).with_columns(row=rows)
+    ops = context.timeline.with_traffic(ops[rows])
+    kernels = context.labelled(ops.select(*_COLUMNS, ns=DURATION)).with_columns(row=rows)
     # Kernels that run side by side share the roofline.
     before = (pl.col("end_ns").cum_max().shift().over("gpu") - pl.col("start_ns")).fill_null(0)
     after = (pl.col("end_ns") - pl.col("start_ns").shift(-1).over("gpu")).fill_null(0)
@@ -56,8 +57,8 @@ def find(context: Context) -> Iterator[Proposal]:
     kernels = kernels.filter(~((bound == "memory") & pl.col("fits_l2").fill_null(False)))
     kernels = kernels.join(known_changes.advised(context), on="name", how="anti", maintain_order="left")
     if not context.replays:
-        yield from _no_tensor_cores(context, ops[rows])
-        kernels = kernels.filter(~pl.Series(np.isin(ints(kernels, "row"), rows[_could_use_tf32(context, ops[rows])])))
+        yield from _no_tensor_cores(context, ops)
+        kernels = kernels.filter(~pl.Series(np.isin(ints(kernels, "row"), rows[_could_use_tf32(context, ops)])))
     kernels = kernels.filter(~pl.col("name").cast(pl.String).is_in(diagnosed_kernels.faults(context)["name"].implode()))
     yield from _below(context, kernels.filter("below"))
     yield from _at(context, kernels.filter("at"))

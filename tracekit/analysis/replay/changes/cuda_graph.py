@@ -72,7 +72,9 @@ class Graph(Change):
         own = pl.col("launch_ns").is_between(starts_ns[0], ends_ns[-1], closed="left")
         own &= (pl.col("process") == series.process) & IS_KERNEL & (pl.col("role") != "graph")
         own &= ~pl.col("name").is_in(fixed_away.implode())
-        kernels = nodes.timeline.gpu_ops.lazy().filter(own).select("launch_ns", size=_SIZES.hash()).collect()
+        sizes = nodes.timeline.alike.select(_SIZES.hash()).to_series()
+        kernels = nodes.timeline.gpu_ops.lazy().filter(own).select("launch_ns", "like").collect()
+        kernels = kernels.with_columns(size=sizes[kernels["like"]])
         launch_ns = ints(kernels, "launch_ns")
         nth_step = np.searchsorted(starts_ns, launch_ns, side="right") - 1
         kernels = kernels.with_columns(nth_step=nth_step).filter(launch_ns < ends_ns[nth_step])

@@ -36,7 +36,7 @@ def describe(timeline: Timeline, name: str, events: pl.DataFrame, rows: pl.Serie
 
 
 def _gpu_ops(timeline: Timeline, rows: pl.Series) -> pl.DataFrame:
-    ops, links = timeline.gpu_ops[rows], timeline.links
+    ops, links = timeline.with_traffic(timeline.gpu_ops[rows]), timeline.links
     ops = ops.hstack(timeline.describe(ops))
     calls = ops.select("op", "inputs").unique()
     shapes = [matmul_shapes.shape_of(*call) for call in calls.rows()]
