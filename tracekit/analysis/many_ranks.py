@@ -15,6 +15,7 @@ from msgspec import Struct
 from tracekit.analysis.rank_totals import Reduced, Totals, contents_of
 from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.recording_sums import RecordingSums
+from tracekit.analysis.tables import builders
 from tracekit.analysis.tables.trace_facts import TraceFacts
 from tracekit.analysis.tables.trace_tables import Outcome
 from tracekit.errors import ForeignFile, NoSuchRange, TracekitError
@@ -32,7 +33,7 @@ class _Task(Struct, frozen=True):
     """What to do with each recording. It is sent to workers."""
 
     patterns: tuple[str, ...]
-    needs_sums: bool
+    parts: tuple[str, ...]  # The names of those whose rows are wanted.
     function: Callable[[RecordingAnalysis], Any] | None
 
 
@@ -60,7 +61,7 @@ def _do(task: _Task, opener: Callable[[Source], RecordingAnalysis], source: Sour
         analysed, no_range = whole.within(task.patterns), None
     except NoSuchRange as error:  # The stages of a pipeline have ranges of their own.
         analysed, no_range = whole.within(task.patterns, or_nothing=True), str(error)
-    sums = RecordingSums.of(analysed) if task.needs_sums else None
+    sums = RecordingSums.of(analysed, task.parts) if task.parts else None
     return _Done(contents_of(whole), no_range, sums, task.function(analysed) if task.function else None)
 
 
@@ -77,6 +78,7 @@ class ManyRanks:
         self._kept: dict[Source, RecordingAnalysis] = {}  # Those of a small job, and those that are replayed.
         self._narrowed: dict[int, RecordingAnalysis] = {}
         self._reduced: Reduced | None = None
+        self._parts = builders.REPORT_PARTS
 
     @property
     def facts(self) -> TraceFacts:
@@ -91,7 +93,12 @@ class ManyRanks:
         """Why each source that is in no table is not: it was lost, or is a copy or a stray."""
         return self._reduce().left_out
 
+    def leave_out_details(self) -> None:
+        self._parts = builders.SHORT_REPORT_PARTS
+
     def rows(self, part: Part) -> pl.DataFrame:
+        if part not in self._parts:
+            self._parts, self._reduced = builders.REPORT_PARTS, None
         return self._reduce().sums.rows[part.name]
 
     def each(
@@ -137,7 +144,7 @@ class ManyRanks:
 
     def _again(self, function: Callable[[RecordingAnalysis], Any] | None, indexes: list[int]) -> dict[int, Any]:
         results = {}
-        for index, done in self._read(_Task(self._patterns, False, function), indexes):
+        for index, done in self._read(_Task(self._patterns, (), function), indexes):
             if isinstance(done, Refusal):
                 raise TracekitError(done.reason)
             results[index] = done.result
@@ -147,14 +154,15 @@ class ManyRanks:
         if self._reduced is not None:
             return self._again(function, list(self._reduced.numbers))
         totals, results = Totals(self.sources), {}
-        for index, done in self._read(_Task(self._patterns, True, function), list(range(len(self.sources)))):
+        parts = tuple(part.name for part in self._parts)
+        for index, done in self._read(_Task(self._patterns, parts, function), list(range(len(self.sources)))):
             if isinstance(done, Refusal):
                 totals.refuse(index, done)
             elif done.sums:
                 totals.add(index, done.contents, done.sums, done.no_range)
                 results[index] = done.result
         if again := totals.to_read_again():
-            for index, done in self._read(_Task(self._patterns, True, None), again):
+            for index, done in self._read(_Task(self._patterns, parts, None), again):
                 if isinstance(done, _Done) and done.sums:
                     totals.add(index, done.contents, done.sums, done.no_range)
         self._reduced = totals.finished()

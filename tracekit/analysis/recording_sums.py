@@ -1,6 +1,6 @@
 """A recording reduced to small frames and facts, which add up across ranks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import polars as pl
@@ -11,6 +11,7 @@ from tracekit.analysis.frames import renumbered
 from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.tables import builders, declared
 from tracekit.analysis.tables.trace_facts import TraceFacts
+from tracekit.model.tables.declaration import Part
 
 
 class RecordingSums(Struct, frozen=True):
@@ -18,17 +19,17 @@ class RecordingSums(Struct, frozen=True):
     rows: dict[str, pl.DataFrame]  # By the part's name.
 
     @classmethod
-    def of(cls, analysed: RecordingAnalysis) -> "RecordingSums":
+    def of(cls, analysed: RecordingAnalysis, names: Collection[str]) -> "RecordingSums":
+        """With the rows of the parts that have those names."""
         builders.prepare(analysed)
         return cls(
-            TraceFacts.of(analysed.timeline),
-            {part.name: builders.rows(analysed, part) for part in builders.REPORT_PARTS},
+            TraceFacts.of(analysed.timeline), {part.name: builders.rows(analysed, part) for part in _named(names)}
         )
 
     @classmethod
     def of_several(cls, each: list["RecordingSums"]) -> "RecordingSums":
         rows = {
-            part.name: declared.added_up(part, [own.rows[part.name] for own in each]) for part in builders.REPORT_PARTS
+            part.name: declared.added_up(part, [own.rows[part.name] for own in each]) for part in _named(each[0].rows)
         }
         return cls(TraceFacts.of_several([own.facts for own in each]), rows)
 
@@ -39,3 +40,7 @@ class RecordingSums(Struct, frozen=True):
         if source is not None:
             rows |= {part.name: rows[part.name].with_columns(source=pl.lit(source, pl.Int64)) for part in job_parts.ALL}
         return RecordingSums(self.facts, rows)
+
+
+def _named(names: Collection[str]) -> list[Part]:
+    return [part for part in builders.REPORT_PARTS if part.name in names]

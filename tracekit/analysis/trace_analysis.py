@@ -97,6 +97,11 @@ class Analysis:
     def warnings(self) -> list[str]:
         return [*self.facts.warnings, *self.job.warnings]
 
+    def leave_out_details(self) -> None:
+        """Of many ranks, sum only what the short report shows. Any other table then costs a second reading."""
+        if isinstance(self.recordings, ManyRanks):
+            self.recordings.leave_out_details()
+
     def rows(self, part: Part) -> pl.DataFrame:
         """The rows of every rank, added up by the part's rule."""
         builders.row_function(part)  # Many ranks would fail less clearly, and only after reading every file.

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tracekit.cli import options, outputs
+from tracekit.cli import options
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,6 +21,8 @@ def command(args: Namespace) -> int:
     from tracekit.trace import analysis_of
 
     if args.html:
+        from tracekit.cli import outputs
+
         outputs.check(args.html, outputs.PAGE, [*args.traces, args.counters, args.eager])
     first, *others = args.traces
     if not others and not args.json and kept_try.is_one(first) and not kept_try.has_recording(first):
@@ -44,11 +46,14 @@ def command(args: Namespace) -> int:
         elif args.html and not args.markdown:
             options.show(overview.answer(analysis, detail=Detail(explained=5, with_long_code=1)))
         else:
+            if not args.html:
+                analysis.leave_out_details()
             options.show(short_report.blocks(analysis), args.markdown)
     return 0
 
 
 def _of_try_alone(folder: Path, args: Namespace) -> int:
+    from tracekit.cli import outputs
     from tracekit.loading import kept_try
     from tracekit.render import html as page
     from tracekit.render import trial_text

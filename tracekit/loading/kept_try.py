@@ -1,11 +1,16 @@
 """The folder of `try -o`, as a report reads it: the recording of the unchanged program, and what was tried on it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from tracekit.errors import TracekitError
-from tracekit.model.trials import INDEX_FILE, OUTCOME_FILE, RECORDING_FOLDER, Outcome
+
+if TYPE_CHECKING:
+    from tracekit.model.trials import Outcome
+
+INDEX_FILE, OUTCOME_FILE, RECORDING_FOLDER = "try.json", "outcome.json", "recording"
 
 
 def is_one(folder: Path) -> bool:
@@ -23,7 +28,9 @@ def around(trace: Path) -> Path | None:
     return next((folder.parent for folder in recordings if is_one(folder.parent)), None)
 
 
-def outcome(folder: Path) -> Outcome:
+def outcome(folder: Path) -> "Outcome":
+    from tracekit.model.trials import Outcome
+
     file = folder / OUTCOME_FILE
     try:
         return msgspec.json.decode(file.read_text("utf-8-sig"), type=Outcome)

@@ -17,7 +17,6 @@ from tracekit import readers
 from tracekit.errors import TracekitError
 from tracekit.loading import kept_try, profiler_outputs, rank_folders, unpacked
 from tracekit.model.manifest import CAPTURE_FILE, CAPTURE_FORMAT, CAPTURE_VERSION
-from tracekit.model.trials import RECORDING_FOLDER
 from tracekit.readers.detect import Kind
 
 if TYPE_CHECKING:
@@ -170,7 +169,7 @@ def _sources(path: Path) -> list[Source]:
     if kept_try.is_one(path):
         if not kept_try.has_recording(path):
             raise TracekitError(f"{path}: this `try` recorded no trace; record one with `tracekit capture -- COMMAND`")
-        return _sources(path / RECORDING_FOLDER)
+        return _sources(path / kept_try.RECORDING_FOLDER)
     if readers.start_of(path)[0] is Kind.ARCHIVE:
         archive = (path, unpacked.folder_of(path))
         with _named_as_given(archive):

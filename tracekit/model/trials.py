@@ -3,9 +3,6 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-# In the folder of `try -o`.
-INDEX_FILE, OUTCOME_FILE, RECORDING_FOLDER = "try.json", "outcome.json", "recording"
-
 
 class Verdict(StrEnum):
     """A trial gets the first that applies."""

@@ -57,7 +57,7 @@ def _for_bytes(analysis: Analysis) -> str:
 def _for_modules(analysis: Analysis) -> list[str]:
     facts = analysis.facts
     lacking = {"with_stack=True": "modules and source lines"} if not facts.has_stacks else {}
-    if analysis.memory.is_empty() and facts.profiler.for_memory:
+    if analysis.summary["peak_memory_bytes"][0] is None and facts.profiler.for_memory:
         lacking[facts.profiler.for_memory] = "memory"
     command = f"torch.profiler.profile({', '.join(lacking)})"
     return (

@@ -66,7 +66,8 @@ def _has_parts(analysis: Analysis) -> bool:
 
 
 def _has_counters(analysis: Analysis) -> bool:
-    return analysis.diagnoses["limiter"].is_not_null().any() or not analysis.facts.profiler.has_clock
+    facts = analysis.facts
+    return not facts.profiler.has_clock or (facts.has_counters and analysis.diagnoses["limiter"].count() > 0)
 
 
 def _ranks(analysis: Analysis, top: int) -> Section:

@@ -7,6 +7,7 @@ fails to deliver, for any reason, is computed by the caller instead, so errors a
 Why no library's pool: `multiprocessing` runs a script with no guard again, and loky adds an eighth to a large report.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -76,6 +77,8 @@ def mapped(
     jobs = iter(jobs)
     first_jobs = list(islice(jobs, most_workers * jobs_per_worker))
     worker_count = len(first_jobs) // jobs_per_worker if len(first_jobs) > 1 else 0
+    if worker_count == 1 and not fork.is_safe():  # The caller has nothing to import meanwhile, and would only wait.
+        worker_count = 0
     jobs = chain(iter(first_jobs), jobs)
     del first_jobs  # They may be large, and are freed once the chain is past them.
     if not worker_count:
@@ -153,6 +156,7 @@ def _result(worker: Worker, function: Callable[[Job], Result], job: Job) -> Resu
 
 def _serve(orders: IO[bytes], pipe: IO[bytes]) -> None:
     sys.stdout = sys.stderr
+    gc.set_threshold(200_000)  # Imports and decoding make many objects and few cycles.
     results: SimpleQueue[bytes] = SimpleQueue()
 
     def send() -> None:  # On its own thread, so that a full pipe does not hold up the work.

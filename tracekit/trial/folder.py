@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from tracekit.errors import TracekitError
-from tracekit.model.trials import INDEX_FILE, OUTCOME_FILE, RECORDING_FOLDER
+from tracekit.loading.kept_try import INDEX_FILE, OUTCOME_FILE, RECORDING_FOLDER
 from tracekit.system.output import in_folder
 from tracekit.trial.run import Run
 

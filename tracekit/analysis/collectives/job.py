@@ -58,6 +58,10 @@ class Job:
         return sizes[0] if len(sizes) == 1 and sizes[0] >= len(self.ranks) else None
 
     @cached_property
+    def communicates(self) -> bool:
+        return not self._given.rows(job_parts.CALLS).is_empty()
+
+    @cached_property
     def _steps(self) -> pl.DataFrame:
         steps = self._given.rows(job_parts.STEPS).join(self.recordings.select(*KEY, "recording"), on=KEY)
         return steps.sort("recording", "step")
@@ -92,13 +96,15 @@ class Job:
 
     @cached_property
     def slow_transfers(self) -> list[slow_links.SlowLink]:
-        return slow_links.find(self.calls)
+        return slow_links.find(self.calls) if self.communicates else []
 
     @cached_property
     def together(self) -> list[Together]:
         """The ranks that matter, opened and replayed. Those whose step is longest are first."""
         if self.recordings.is_empty():
             return []
+        if len(self.recordings) == 1 and not self.communicates:
+            return [linked_replays.alone(self.recordings, self._opened(0))] if self.recordings["selected"][0] else []
         recordings = common_steps.link(self.recordings, self.calls)
         spent = recording_skew.spent_by_step(self.calls)
         steps = self._steps.join(spent, on=["recording", "step"], how="left", maintain_order="left")

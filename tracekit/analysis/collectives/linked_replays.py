@@ -13,6 +13,8 @@ from tracekit.analysis.replay.collective_edges import IS_PIPELINE
 from tracekit.analysis.replay.job_replay import JobReplay, RankReplay
 from tracekit.analysis.steps.series import Series, find_series
 
+_NO_CALLS = pl.Schema({"node": pl.UInt32(), "collective": pl.String(), "kept_waiting_ns": pl.Int64()})
+
 
 class Together(Struct, frozen=True):
     """Some of a set of linked ranks, opened."""
@@ -20,6 +22,13 @@ class Together(Struct, frozen=True):
     linked: LinkedRanks
     opened: dict[int | None, RecordingAnalysis]  # By rank.
     replays: list[JobReplay]  # Of each series of steps, the main one first.
+
+
+def alone(recording: pl.DataFrame, analysed: RecordingAnalysis) -> Together:
+    """The only recording of a trace, if it has no collectives."""
+    rank, no_calls = recording["rank"][0], pl.DataFrame(schema=_NO_CALLS)
+    replays = [JobReplay([RankReplay(rank, 0, replay, no_calls)]) for replay in analysed.replays]
+    return Together(LinkedRanks(recording, late=None, repeats=1, replayed=(0,)), {rank: analysed}, replays)
 
 
 def build(

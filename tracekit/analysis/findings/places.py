@@ -52,6 +52,6 @@ def _heaviest(events: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """The events of the group with most weight."""
     if all(events[key].null_count() == len(events) for key in keys):
         return events
-    weights = events.select(pl.sum("weight").over(keys)).to_series().to_numpy()
-    heaviest = events.select(keys)[int(np.argmax(weights))]
-    return events.join(heaviest, on=keys, how="semi", nulls_equal=True, maintain_order="left")
+    first_row = pl.first("row").over(keys)
+    groups = ints(events.with_row_index("row"), first_row)
+    return events.filter(groups == np.bincount(groups, events["weight"].to_numpy()).argmax())

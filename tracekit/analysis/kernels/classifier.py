@@ -38,6 +38,7 @@ _OP_ORIGINS = (
     ("cuBLAS", r"aten::(mm|bmm|addmm|baddbmm|mv|addmv|dot|_addmm_activation|_scaled_mm|_int_mm)$"),
 )
 _COLLECTIVE_OP = re.compile(category_rules.COLLECTIVE_OPS)
+_ROWS_WORTH_A_JOIN = 1_000
 VENDORS = ("cuBLAS", "cuDNN", "NCCL", "FlashAttention")
 _TRITON_LAUNCH = re.compile(r"cuLaunchKernel|hip(Ext)?ModuleLaunchKernel|hipDrvLaunchKernel")
 
@@ -186,8 +187,10 @@ def classify(name: str) -> KernelClass:
 def category(name: str, op: str | None = None) -> str:
     """A convolution may run as a matmul, and a kernel whose name says nothing is what its op is."""
     by_name = classify(name).category
+    if by_name not in ("other", "matmul"):
+        return by_name
     by_op = next((kind for kind, pattern in category_rules.BY_OP if re.match(pattern, op or "")), None)
-    return by_op if by_op and (by_name == "other" or (by_name, by_op) == ("matmul", "convolution")) else by_name
+    return by_op if by_op and (by_name == "other" or by_op == "convolution") else by_name
 
 
 def collective_spelled(spelled: str) -> str | None:
@@ -206,10 +209,17 @@ def collective_of_op(name: str) -> str | None:
 def categories(gpu_ops: pl.DataFrame) -> pl.Series:
     """Of each kernel. Copies, memsets and graph runs have their kind."""
     keys = ["kind", "name", "op"]
+    if len(gpu_ops) < _ROWS_WORTH_A_JOIN:
+        return _categories_of_rows(gpu_ops)
     each = gpu_ops.select(keys).unique()
-    found = [category(name, op) if kind == "kernel" else kind for kind, name, op in each.rows()]
-    each = each.with_columns(category=pl.Series(found, dtype=pl.Categorical))
+    each = each.with_columns(_categories_of_rows(each))
     return gpu_ops.select(keys).join(each, on=keys, how="left", nulls_equal=True, maintain_order="left")["category"]
+
+
+def _categories_of_rows(gpu_ops: pl.DataFrame) -> pl.Series:
+    rows = zip(*(gpu_ops[column].to_list() for column in ("kind", "name", "op")), strict=True)
+    found = [category(name, op) if kind == "kernel" else kind for kind, name, op in rows]
+    return pl.Series("category", found, pl.Categorical)
 
 
 def each_is(kernel_names: pl.Series, quality: str) -> pl.Series:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known, is_true, nulls
 from tracekit.analysis.frames import ints, per_name, taken
 from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, pick
 from tracekit.analysis.kernels.classifier import classify
@@ -48,14 +49,14 @@ class Origins:
         """
         at, owner_at = ints(events, "at"), ints(events, "owner_at")
         if self.modules.is_empty and self._recording.python_calls.is_empty():
-            return pl.DataFrame(schema=_PLACE).clear(len(events))
+            return pl.DataFrame([nulls(name, dtype, len(events)) for name, dtype in _PLACE.items()])
         at = self._in_forward_pass(at)
         return self.stacks.around(at, owner_at).with_columns(module=self.modules.path_at(at))
 
     def layers(self, events: pl.DataFrame) -> pl.Series:
         """The index of the layer that each event's module is in."""
         if self.modules.is_empty:
-            return pl.repeat(None, len(events), dtype=pl.Int64, eager=True)
+            return nulls("layer", pl.Int64, len(events))
         return self.modules.layer_at(self._in_forward_pass(ints(events, "at")))
 
     def _in_forward_pass(self, at: Ints) -> Ints:
@@ -66,28 +67,29 @@ class Origins:
     def phases(self, events: pl.DataFrame) -> pl.Series:
         """Null in a program that is not PyTorch's. A GPU op's `name` and `direction` help where ranges do not tell."""
         if not self._links.is_pytorch:
-            return pl.Series("phase", [None] * len(events), PHASE)
+            return nulls("phase", PHASE, len(events))
         at, owner_at = ints(events, "at"), ints(events, "owner_at")
         backward = (at != owner_at) | (self.nodes.start_at(at) >= 0)
         optimizer, data = self._in_range(owner_at, "optimizer"), self._in_range(owner_at, "data")
         if "direction" in events:
             updates = per_name(events["name"], lambda name: classify(name).category == "optimizer", pl.Boolean)
-            uploads = events["direction"].eq_missing("HtoD").to_numpy()
-            optimizer |= updates.fill_null(False).to_numpy() & ~backward
-            data[uploads] |= ~self.modules.opened_since(at[uploads], np.zeros_like(at[uploads]))
+            uploads = is_among(events["direction"], "HtoD")
+            optimizer |= is_true(updates) & ~backward
+            if uploads.any():
+                data[uploads] |= ~self.modules.opened_since(at[uploads], np.zeros_like(at[uploads]))
         codes = np.zeros(len(at), np.uint8)
         for phase, applies in (("data", data), ("backward", backward), ("optimizer", optimizer)):  # The last wins.
             codes[applies] = _PHASES.index(phase)
-        phases = pl.Series("phase", codes).cat.to(PHASE)
-        return phases.scatter(np.flatnonzero(at < 0), None)
+        codes[at < 0] = len(_PHASES)
+        return taken(pl.Series("phase", [*_PHASES, None], PHASE), pl.Series(codes))
 
     def arguments(self, op_calls: pl.Series) -> pl.DataFrame:
         """The `inputs` of each op, and its `op_id`. A span that cuBLAS or cub opens has those of the op around it."""
         spans = self._links.spans.calls
         for _ in range(_LIBRARY_DEPTH if spans["inputs"].count() else 0):
             parents = taken(spans["parent"], op_calls)
-            of_library = taken(spans["inputs"], op_calls).is_null() & taken(spans["kind"], parents).eq_missing("op")
-            op_calls = parents.zip_with(of_library & taken(spans["inputs"], parents).is_not_null(), op_calls)
+            of_library = ~is_known(taken(spans["inputs"], op_calls)) & is_among(taken(spans["kind"], parents), "op")
+            op_calls = parents.zip_with(pl.Series(of_library & is_known(taken(spans["inputs"], parents))), op_calls)
         return pl.DataFrame({"inputs": taken(spans["inputs"], op_calls), "op_id": op_calls})
 
     def _in_range(self, at: np.ndarray, phase: str) -> Bools:
@@ -96,7 +98,7 @@ class Origins:
     @cached_property
     def _marked(self) -> dict[str, Intervals]:
         """The ranges by which PyTorch marks a phase."""
-        spans = self._links.spans.calls.select("name", "owner_at", "start_ns", "end_ns")
+        spans = self._links.spans.calls["name", "owner_at", "start_ns", "end_ns"]
         phases = per_name(spans["name"], vocabulary.phase_of, PHASE)
         marked = {phase: extent(spans.filter(phases == phase), "owner_at") for phase in ("optimizer", "data")}
         return marked | {"optimizer": self._after_closures(marked["optimizer"])}

@@ -1,11 +1,12 @@
 """The `nn.Module` calls of a trace, as paths of classes such as `Decoder > Block > Linear`."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, ids, ints, ordered, per_name
+from tracekit.analysis.frames import DURATION, ids, ints, ordered, per_name, taken
 from tracekit.analysis.intervals import Bools, Ints, Nest, last_at_or_before, pick
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.links import Links
@@ -19,21 +20,21 @@ _COLUMNS = ["name", "start_ns", "end_ns", "at", "owner_at"]
 class ModulePaths:
     def __init__(self, python_calls: pl.DataFrame, links: Links) -> None:
         frames = python_calls.filter(pl.col("name").cat.starts_with(_FRAME))
-        calls = links.threads.own(links.threads.locate(frames)).select(_COLUMNS)
-        self.has_instances = len(calls) > 0
-        if not self.has_instances:
+        self.has_instances = len(frames) > 0
+        if self.has_instances:
+            calls = links.threads.own(links.threads.locate(frames)).select(_COLUMNS)
+        else:
             spans = links.spans.calls.select(_COLUMNS)
             calls = spans.filter(per_name(spans["name"], vocabulary.annotated_module, pl.String).is_not_null())
         self._calls = ordered(calls, "at", [-DURATION, "name"])
         self._nest = Nest(*extent(self._calls))
-        self._paths = self._find_paths()
 
     @property
     def is_empty(self) -> bool:
         return self._calls.is_empty()
 
     def path_at(self, at: Ints) -> pl.Series:
-        return self._paths.gather(ids(self._nest.innermost(at)))
+        return taken(self._paths, ids(self._nest.innermost(at)))
 
     def layer_at(self, at: Ints) -> pl.Series:
         """Which of the outermost repeated module's instances is open. nsys names none, so there calls are counted."""
@@ -67,12 +68,13 @@ class ModulePaths:
         counts = self._calls.select("name", path=self._paths).group_by("path").agg(pl.n_unique("name"))
         return counts.select("path", instances=pl.when(self.has_instances).then(pl.col("name").cast(pl.Int64)))
 
-    def _find_paths(self) -> pl.Series:
+    @cached_property
+    def _paths(self) -> pl.Series:
         classes = per_name(self._calls["name"], _class_of, pl.String)
         parents = self._parents()
         paths = classes.clone().scatter(np.flatnonzero(parents >= 0), None)
         while paths.null_count():  # One level of the tree in each round.
-            deeper = (paths.gather(ids(parents)) + SEPARATOR + classes).cast(pl.String)
+            deeper = (taken(paths, ids(parents)) + SEPARATOR + classes).cast(pl.String)
             if deeper.count() == paths.count() - np.count_nonzero(parents < 0):
                 break
             paths = paths.fill_null(deeper)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ def parse_frame(frame: str) -> Frame | None:
     return Frame(match[1], int(match[2]), match[3]) if match else None
 
 
+@lru_cache(maxsize=1 << 14)  # The ranks of a job have the same frames.
 def _author(frame: str) -> int:
     parsed = parse_frame(frame)
     if parsed is None or parsed.file.startswith(("<frozen", "<string>")):
@@ -48,8 +50,8 @@ def _author(frame: str) -> int:
 class _Frames:
     """Some of a trace's Python calls, and which of them was open when."""
 
-    def __init__(self, python_calls: pl.DataFrame, threads: Threads) -> None:
-        self.calls = ordered(threads.locate(python_calls), "at", [-DURATION, "name"])
+    def __init__(self, python_calls: pl.DataFrame) -> None:
+        self.calls = ordered(python_calls, "at", [-DURATION, "name"])
         self._nest = Nest(*extent(self.calls))
 
     def innermost(self, at: Ints, column: str = "name") -> tuple[pl.Series, Ints]:
@@ -61,9 +63,10 @@ class _Frames:
 class Stacks:
     def __init__(self, python_calls: pl.DataFrame, threads: Threads) -> None:
         authors, callers = (per_name(python_calls[column], _author, pl.Int8) for column in ("name", "caller"))
-        self._user = _Frames(python_calls.filter(authors == _USER), threads)
-        self._library = _Frames(python_calls.filter(authors == _LIBRARY), threads)
-        self._called_by_user = _Frames(python_calls.filter(callers == _USER), threads)
+        calls = threads.locate(python_calls)
+        self._user = _Frames(calls.filter(authors == _USER))
+        self._library = _Frames(calls.filter(authors == _LIBRARY))
+        self._called_by_user = _Frames(calls.filter(callers == _USER))
 
     def around(self, at: Ints, owner_at: Ints | None = None) -> pl.DataFrame:
         """For each place on the axis:

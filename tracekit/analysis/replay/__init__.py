@@ -6,12 +6,14 @@ price their changes here.
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_known
+from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.linking.threads import inside
 from tracekit.analysis.replay import profiler_cost, recorded_steps, recurring, simulation
@@ -26,6 +28,7 @@ from tracekit.analysis.timeline import Timeline
 
 SAME_OP = ["stream", "start_ns", "end_ns"]
 _SLOWER_HOST = 1.15
+_GRAPHS_KEPT = 8  # The plan soon comes back to a set of changes that it has tried.
 
 
 def obstacle(timeline: Timeline) -> str | None:
@@ -59,12 +62,13 @@ class Replay:
             )
             waiting_ns = ops["waiting_ns"].fill_null(0).to_numpy()
             self.graph = self.graph.with_gpu_ns(slice(None), np.maximum(self.graph.gpu_ns - waiting_ns, 0))
-        launched = self.recorded.nodes.filter(pl.col("row").is_not_null())
-        self.gpus: list[int] = launched["gpu"].unique(maintain_order=True).to_list()
+        launched_on = ints(self.recorded.nodes, "gpu")[is_known(self.recorded.nodes["row"])]
+        self.gpus: list[int] = list(dict.fromkeys(launched_on.tolist()))
         self.gpu = self.gpus[0]
         self.nodes = Nodes(timeline, self.recorded, self.graph)
         self.step = Step.of(self.nodes, gpus[self.gpu])
         self._changes: dict[str, Change] = {}
+        self._with_changes = lru_cache(_GRAPHS_KEPT)(self._made)
         self.fixed_ops = np.zeros(len(self.graph), np.bool_)  # Those that the fix of a mistake has changed.
         self.ruled_out = frozenset[str]()  # Changes that such a mistake shows cannot work.
 
@@ -85,6 +89,7 @@ class Replay:
         """Of the same launches, with other sizes or on another GPU."""
         other = copy(self)
         other.step, other.nodes, other.graph, other._changes = step, step.nodes, step.nodes.graph, {}
+        other._with_changes = lru_cache(_GRAPHS_KEPT)(other._made)
         other.step_ns = simulation.step_ns(other.graph)
         return other
 
@@ -108,7 +113,10 @@ class Replay:
 
     def changed(self, names: Iterable[str]) -> StepGraph:
         """They are made in one order, whichever they are named in."""
-        graph, together = self.graph, frozenset(name for name in names if self.acts(name))
+        return self._with_changes(frozenset(name for name in names if self.acts(name)))
+
+    def _made(self, together: frozenset[str]) -> StepGraph:
+        graph = self.graph
         for name in CHANGES:
             if name in together:
                 graph = self.change(name).apply(graph, together)

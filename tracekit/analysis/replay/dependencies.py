@@ -7,6 +7,7 @@ what had ended by then. `nodes` are in the host's order, and begin with some tha
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Intervals, Ints, last_at_or_before, pick
 from tracekit.analysis.replay.step_graph import EVERY_STREAM
@@ -39,7 +40,7 @@ class _Streams:
 def awaited(nodes: pl.DataFrame) -> Ints:
     """For each stall the op that it waited for, `EVERY_STREAM`, or -1; and -1 for any other node."""
     edges = np.full(len(nodes), -1)
-    stalls = np.flatnonzero(nodes["stall"].is_not_null().to_numpy())
+    stalls = np.flatnonzero(is_known(nodes["stall"]))
     if not len(stalls):
         return edges
     own = nodes.select("done_ns", lane=pl.when(~pl.col("beside")).then("lane"))  # A thread waits for its own work.
@@ -67,7 +68,7 @@ def unseen_waits(nodes: pl.DataFrame, host: Intervals, op_starts_ns: Ints) -> In
     """
     idle_ns, done_ns = host.ends - host.starts, np.append(0, np.maximum.accumulate(ints(nodes, "done_ns"))[:-1])
     late_ns = host.ends - done_ns
-    is_read = nodes["direction"].eq_missing("DtoH").to_numpy()
+    is_read = is_among(nodes["direction"], "DtoH")
     allowed = np.where(is_read & (late_ns > 0), _BEFORE_A_READ, _JUST_THEN)
     found = np.flatnonzero((idle_ns > _UNSEEN_WAIT_NS) & (abs(late_ns) < allowed * idle_ns))
     margin_ns = (allowed * idle_ns)[found].astype(np.int64)

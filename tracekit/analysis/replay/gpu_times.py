@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known, is_true
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Ints, last_at_or_before, pick
 from tracekit.analysis.replay.step_graph import HELD_NS, LONGEST_WAIT_NS
@@ -30,14 +31,16 @@ def left_over_until_ns(timeline: Timeline, nodes: pl.DataFrame, process: int) ->
     That is work from before the recording or the `--window`, or of a step that is left out. An op looks back from its
     start, and a stall from its return.
     """
-    columns = ["gpu", "process", "launch_ns", "end_ns", "api_call"]
-    ends_within = pl.col("end_ns").is_between(nodes["called_ns"].min(), pl.lit(ints(nodes, "end_ns").max()))
-    others = timeline.links.gpu_ops.select(columns).filter(ends_within, process=process).drop_nulls("api_call")
-    others = others.join(nodes.select("api_call"), on="api_call", how="anti").select("gpu", "end_ns")
-    others = pl.concat([others, backlog.ends(timeline, process)]).sort("end_ns")
-    times_ns, found = ints(nodes, pl.coalesce("start_ns", "returned_ns")), np.full(len(nodes), -1)
-    for (gpu,), own in others.partition_by("gpu", as_dict=True).items():
-        on_gpu, ends_ns = ints(nodes, "gpu") == gpu, ints(own, "end_ns")
+    ops = timeline.links.gpu_ops
+    ends_within = ops["end_ns"].is_between(int(ints(nodes, "called_ns").min()), int(ints(nodes, "end_ns").max()))
+    near = ops["gpu", "end_ns", "api_call"].filter(ends_within & (ops["process"] == process))
+    is_other = is_known(near["api_call"]) & ~np.isin(ints(near, "api_call"), ints(nodes, "api_call"), kind="table")
+    earlier = backlog.ends(timeline, process)
+    gpus, all_ends_ns = (np.append(ints(near, name)[is_other], ints(earlier, name)) for name in ("gpu", "end_ns"))
+    times_ns = np.where(is_known(nodes["start_ns"]), ints(nodes, "start_ns"), ints(nodes, "returned_ns"))
+    found = np.full(len(nodes), -1)
+    for gpu in set(gpus.tolist()):
+        on_gpu, ends_ns = ints(nodes, "gpu") == gpu, np.sort(all_ends_ns[gpus == gpu])
         found[on_gpu] = pick(ends_ns, last_at_or_before(ends_ns, times_ns[on_gpu]))
     return found
 
@@ -46,7 +49,7 @@ def of(nodes: pl.DataFrame, launched_ns: Ints, after: Ints, left_over_ns: Ints) 
     """An op that found its stream idle shows its latency, and one that was queued its gap. The other is as is usual."""
     start_ns, done_ns, returned_ns = (ints(nodes, name) for name in ("start_ns", "done_ns", "returned_ns"))
     free_ns = np.maximum.reduce([ints(nodes, "free_ns"), pick(done_ns, after), left_over_ns])
-    leading = nodes["leading"].fill_null(False).to_numpy()
+    leading = is_true(nodes["leading"])
     usual_latency_ns = usual(start_ns - returned_ns, leading & (returned_ns > free_ns), _USUAL_LATENCY_NS)
     starved = leading & (launched_ns + usual_latency_ns > free_ns)
     latency_ns, gap_ns = start_ns - launched_ns, np.maximum(start_ns - free_ns, 0)
@@ -61,9 +64,9 @@ def _is_held(nodes: pl.DataFrame, latency_ns: Ints) -> Bools:
 
     A large copy may instead have waited for the driver to stage it.
     """
-    is_kernel = nodes["kind"].is_in(["kernel", "graph"]).fill_null(False).to_numpy()
-    is_read = (nodes["direction"].eq_missing("DtoH") & (nodes["bytes"] <= _SMALL_COPY_BYTES)).fill_null(False)
-    held: Bools = (is_kernel & (latency_ns > HELD_NS)) | (is_read.to_numpy() & (latency_ns > LONGEST_WAKE_NS))
+    is_kernel = is_among(nodes["kind"], "kernel", "graph")
+    is_read = is_among(nodes["direction"], "DtoH") & is_true(nodes["bytes"] <= _SMALL_COPY_BYTES)
+    held: Bools = (is_kernel & (latency_ns > HELD_NS)) | (is_read & (latency_ns > LONGEST_WAKE_NS))
     return held
 
 

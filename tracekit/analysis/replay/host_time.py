@@ -66,8 +66,8 @@ class HostTime:
     def loaders(self) -> pl.DataFrame:
         """The ranges in which a DataLoader makes the next batch, or waits for it."""
         spans, host = self._nodes.timeline.links.spans.calls, self._recorded.host
-        during = [pl.col("end_ns") > host.starts[0], pl.col("start_ns") < host.ends[-1]]
-        spans = spans.select("name", "at", "owner_at", "start_ns", "end_ns").filter(during)
+        during = (spans["end_ns"] > int(host.starts[0])) & (spans["start_ns"] < int(host.ends[-1]))
+        spans = spans["name", "at", "owner_at", "start_ns", "end_ns"].filter(during)
         return spans.filter(per_name(spans["name"], vocabulary.phase_of, pl.String) == "data")
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
+from tracekit.analysis.columns import is_among, is_true
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Intervals, Ints
 from tracekit.analysis.replay.recorded_steps import Recorded, time_in
@@ -44,8 +45,8 @@ def without_pauses(timeline: Timeline, recorded: Recorded) -> StepGraph:
     """Without the time in which the profiler says that it held the host up, and without what it does to graphs."""
     graph, nodes = recorded.graph, recorded.nodes
     host_ns = graph.host_ns - time_in(recorded.host, recorded.on_own_clock(timeline.activities.profiler))
-    in_graph = nodes["role"].eq_missing("graph").to_numpy()
-    call_ns = np.where(in_graph, ints(nodes, pl.col("returned_ns") - pl.col("called_ns")), 0)
+    in_graph = is_among(nodes["role"], "graph")
+    call_ns = np.where(in_graph, ints(nodes, "returned_ns") - ints(nodes, "called_ns"), 0)
     host_ns -= np.clip(call_ns - GRAPH_LAUNCH_NS, 0, host_ns)
     graph = graph.with_gaps_within(in_graph, 5 * GRAPH_GAP_NS).with_latency_ns(in_graph, LAUNCH_LATENCY_NS)
     return replace(graph, host_ns=_without_one_offs(host_ns, recorded))
@@ -69,24 +70,26 @@ def exposures(timeline: Timeline, recorded: Recorded) -> dict[str, Reals]:
     """For each kind of record, how many each node's host work has, times the probe that scales their cost."""
     nodes, recording = recorded.nodes, timeline.recording
     in_chain = ~nodes["beside"]
-    threads = nodes["thread"].filter(in_chain).drop_nulls().unique().implode()
+    threads = list(set(nodes["thread"].filter(in_chain).to_list()) - {None})
     during = pl.col("start_ns").is_between(recorded.host.starts[0], recorded.host.ends[-1])
     own = [during, pl.col("thread").is_in(threads), pl.col("process") == recorded.series.process]
-    columns = ["id", "parent", "kind", "inputs", "start_ns", "thread", "process"]
-    spans = timeline.links.spans.calls.select(columns).filter(own)
+    spans = timeline.links.spans.calls["id", "parent", "kind", "inputs", "start_ns", "thread", "process"].filter(own)
 
-    launches = (nodes["leading"].fill_null(False) & in_chain).to_numpy()
+    launches = is_true(nodes["leading"] & in_chain)
     returned_ns = recorded.host.ends if timeline.launch_blocking else ints(nodes, "returned_ns")
     call_ns = (returned_ns - ints(nodes, "called_ns"))[launches]
     brief_ns = call_ns[call_ns < _LONGEST_LAUNCH_NS]
     launch_ns = float(np.median(brief_ns)) if len(brief_ns) else 0
-    calls_next = (pl.col("parent").shift(-1) == pl.col("id")) & (pl.col("kind") == "op")
-    entries = spans.select(pl.col("start_ns").diff().shift(-1).filter(calls_next)).to_series()
+    calls_next = (ints(spans, "parent")[1:] == ints(spans, "id")[:-1]) & is_among(spans["kind"], "op")[:-1]
+    entries = pl.Series(np.diff(ints(spans, "start_ns"))[calls_next])
     entry_ns = entries.quantile(_ENTRY_QUANTILE) if len(entries) >= _FEW_OPS else _ENTRY_OF_LAUNCH * launch_ns
     entry_ns = min(entry_ns or 0, launch_ns)
 
     def count(events: pl.DataFrame) -> Reals:
         return _count_in(recorded.host, np.sort(ints(events, "start_ns")))
+
+    def count_own(events: pl.DataFrame) -> Reals:
+        return count(events["start_ns", "thread", "process"].filter(own) if len(events) else events)
 
     ops = count(spans)
     if recording.profiler.framework is Framework.JAX:  # XLA's own spans cost next to nothing.
@@ -95,12 +98,12 @@ def exposures(timeline: Timeline, recorded: Recorded) -> dict[str, Reals]:
     if recording.profiler.shapes_in_names:
         arguments = _count_in(recorded.host, _argument_times(spans))
     return {
-        "launch": launches * launch_ns,
+        "launch": np.where(launches, launch_ns, 0.0),
         "op": ops * entry_ns,
         "op_by_launch": ops * launch_ns,
         "argument": arguments * launch_ns,
-        "frame": count(recording.python_calls.select("start_ns", "thread", "process").filter(own)) * entry_ns,
-        "allocation": count(recording.allocations.filter(own)) * entry_ns,
+        "frame": count_own(recording.python_calls) * entry_ns,
+        "allocation": count_own(recording.allocations) * entry_ns,
     }
 
 

@@ -5,6 +5,7 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tracekit.analysis.columns import is_among, is_known, is_true, nulls
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Intervals, Ints, pick, union
 from tracekit.analysis.linking.threads import Threads
@@ -43,21 +44,21 @@ def build(timeline: Timeline, series: Series) -> Recorded:
     since_ns = int(2 * starts_ns[0] - ends_ns[-1] if in_a_row and series.steps > 1 else starts_ns[0])
     nodes = sampled_nodes.of(timeline, series, since_ns)
     nodes, stream_waits = _with_streams(timeline, nodes, series.process, since_ns, int(ends_ns[-1]))
-    spans_ns = timeline.links.spans.calls["start_ns"]
-    op_starts_ns = np.sort(spans_ns.filter(spans_ns.is_between(since_ns, int(ends_ns[-1]))).to_numpy())
+    spans_ns = ints(timeline.links.spans.calls, "start_ns")
+    op_starts_ns = np.sort(spans_ns[(spans_ns >= since_ns) & (spans_ns <= ends_ns[-1])])
     first, lanes = int(np.searchsorted(ints(nodes, "nth_step"), 0)), ints(nodes, "lane")
 
     host = _host_stretches(nodes, starts_ns)
     after, awaits = dependencies.held_by(nodes, stream_waits), dependencies.awaited(nodes)
     if timeline.launch_blocking:  # Each launch is work until its op starts, and then a sync for that op.
-        blocking = np.flatnonzero(nodes["kind"].eq_missing("kernel").to_numpy() & ~nodes["beside"].to_numpy())
+        blocking = np.flatnonzero(is_among(nodes["kind"], "kernel") & ~nodes["beside"].to_numpy())
         host.ends[blocking] = np.clip(ints(nodes, "start_ns"), host.starts, host.ends)[blocking]
         awaits[blocking] = blocking
     left_over_ns = gpu_times.left_over_until_ns(timeline, nodes, series.process)
     gpu = gpu_times.of(nodes, np.where(nodes["beside"], ints(nodes, "returned_ns"), host.ends), after, left_over_ns)
     wake_ns = _wake_ns(nodes, host, awaits, left_over_ns)
     # In a long run, what is left over is the work of the step before.
-    awaits[nodes["stall"].is_not_null().to_numpy() & (awaits < 0) & (left_over_ns > host.ends)] = EVERY_STREAM
+    awaits[is_known(nodes["stall"]) & (awaits < 0) & (left_over_ns > host.ends)] = EVERY_STREAM
     if series.runs_once:  # To its end.
         awaits[-1] = EVERY_STREAM
 
@@ -95,15 +96,15 @@ def _wake_ns(nodes: pl.DataFrame, host: Intervals, awaits: Ints, left_over_ns: I
     all_done_ns, own_done_ns = np.maximum.accumulate(done_ns), pick(done_ns, _named(awaits))
     awaited_ns = np.where(awaits == EVERY_STREAM, all_done_ns, own_done_ns)
     released_ns = np.maximum.reduce([awaited_ns, left_over_ns, host.ends])
-    return np.where(nodes["stall"].is_null().to_numpy() & (awaits < 0), 0, ints(nodes, "returned_ns") - released_ns)
+    return np.where(~is_known(nodes["stall"]) & (awaits < 0), 0, ints(nodes, "returned_ns") - released_ns)
 
 
 def _waits_for_unseen_work(nodes: pl.DataFrame, wake_ns: Ints) -> Bools:
     """The syncs that outlast all that they could have waited for. The trace lacks that GPU work."""
     own_done_ns = np.maximum.accumulate(np.where(nodes["beside"], -1, ints(nodes, "done_ns")))
-    is_wait = nodes.select((pl.col("stall").is_not_null() & IS_PLAIN_WAIT).fill_null(False)).to_series().to_numpy()
-    unseen: Bools = is_wait & (np.minimum(wake_ns, ints(nodes, "returned_ns") - own_done_ns) > LONGEST_WAKE_NS)
-    return unseen
+    outlasts_ns = np.minimum(wake_ns, ints(nodes, "returned_ns") - own_done_ns)
+    unseen: Bools = is_known(nodes["stall"]) & (outlasts_ns > LONGEST_WAKE_NS)
+    return unseen & is_true(nodes.select(IS_PLAIN_WAIT).to_series()) if unseen.any() else unseen
 
 
 def _with_unseen_work(graph: StepGraph, unseen: Bools) -> StepGraph:
@@ -127,7 +128,7 @@ def _with_unseen_work(graph: StepGraph, unseen: Bools) -> StepGraph:
 def _within_the_sample(graph: StepGraph, nodes: pl.DataFrame, sample_ns: float) -> StepGraph:
     """A stream that only threads beside the step use cannot have been busy for longer than the sample lasts."""
     beside, gpu_ns = nodes["beside"].to_numpy(), graph.gpu_ns.copy()
-    for stream in np.setdiff1d(graph.stream[beside], graph.stream[~beside]):
+    for stream in set(graph.stream[beside].tolist()) - set(graph.stream[~beside].tolist()):
         own = graph.stream == stream
         gpu_ns[own] *= np.clip((sample_ns - graph.gap_ns[own].sum()) / max(gpu_ns[own].sum(), 1), 0, 1)
     return replace(graph, gpu_ns=gpu_ns)
@@ -142,14 +143,17 @@ def _with_streams(
     """
     is_op = pl.col("row").is_not_null()
     nodes = nodes.with_columns(pl.when(is_op).then(pl.first("stream").over("api_call")).alias("stream"))
-    lanes = nodes.filter(is_op).select("gpu", "stream").unique(maintain_order=True).with_row_index("lane")
+    lanes = nodes["gpu", "stream"].filter(nodes["row"] >= 0).unique(maintain_order=True).with_row_index("lane")
     nodes = nodes.join(lanes, on=["gpu", "stream"], how="left", maintain_order="left")
-    nodes = nodes.with_columns(done_ns=pl.col("end_ns").cum_max().over("lane"))
-    nodes = nodes.with_columns(free_ns=pl.col("done_ns").shift().over("lane"))
+    done_ns = pl.col("end_ns").cum_max()
+    nodes = nodes.with_columns(done_ns=done_ns.over("lane"), free_ns=done_ns.shift().over("lane"))
 
     calls = timeline.links.calls
-    first, last = calls["start_ns"].search_sorted(pl.Series([since_ns, until_ns]), side="left")
-    waits = calls.slice(first, last - first).filter(role="wait", process=process).select("start_ns", "correlation")
+    first, last = np.searchsorted(ints(calls, "start_ns"), [since_ns, until_ns]).tolist()
+    waits = calls.slice(first, last - first).filter(role="wait", process=process)["start_ns", "correlation"]
+    if timeline.recording.syncs.is_empty():
+        nodes, waits = (frame.hstack([nulls("told_lane", pl.UInt32, len(frame))]) for frame in (nodes, waits))
+        return nodes, waits
     told = timeline.recording.syncs.filter(process=process).join(lanes.unique("stream", keep="none"), on="stream")
     told = told.select("correlation", told_lane="lane").unique("correlation", keep="first")
     nodes, waits = (frame.join(told, on="correlation", how="left", maintain_order="left") for frame in (nodes, waits))
@@ -159,7 +163,7 @@ def _with_streams(
 def _host_stretches(nodes: pl.DataFrame, step_starts_ns: Ints) -> Intervals:
     """A node beside the chain has a stretch of no length, where the next in the chain begins."""
     in_chain = ~nodes["beside"].to_numpy()
-    chain = _chain_stretches(nodes.filter(in_chain), step_starts_ns)
+    chain = _chain_stretches(nodes if in_chain.all() else nodes.filter(in_chain), step_starts_ns)
     next_in_chain = np.cumsum(in_chain) - in_chain
     starts = chain.starts[next_in_chain]
     return Intervals(starts, np.where(in_chain, chain.ends[next_in_chain], starts))
@@ -172,11 +176,11 @@ def _chain_stretches(nodes: pl.DataFrame, step_starts_ns: Ints) -> Intervals:
     stall     ├── work ──┤[ · · blocked · · ]       a copy that blocks is a launch, and then its stall
     """
     called_ns, returned_ns = ints(nodes, "called_ns"), ints(nodes, "returned_ns")
-    is_stall = nodes["stall"].is_not_null().to_numpy()
+    is_stall = is_known(nodes["stall"])
     call_ns = returned_ns - called_ns
     in_stall = np.append(is_stall[1:] & (called_ns[1:] <= called_ns[:-1]), False) & ~is_stall
-    waited = in_stall | nodes["blocked"].fill_null(False).to_numpy()
-    usual_ns = gpu_times.usual(call_ns, nodes["leading"].fill_null(False).to_numpy() & ~waited, _USUAL_CALL_NS)
+    waited = in_stall | is_true(nodes["blocked"])
+    usual_ns = gpu_times.usual(call_ns, is_true(nodes["leading"]) & ~waited, _USUAL_CALL_NS)
     ends = np.select([is_stall, waited], [called_ns, called_ns + np.minimum(call_ns, usual_ns)], returned_ns)
     resumed_ns = np.maximum.accumulate(np.where(in_stall, ends, returned_ns))
     starts = np.maximum(np.append(called_ns[0], resumed_ns[:-1]), pick(step_starts_ns, ints(nodes, "nth_step")))

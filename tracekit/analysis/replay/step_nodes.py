@@ -1,12 +1,14 @@
 """What each node of a step graph is, and where in its step it lies, as arrays."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracekit.analysis.columns import is_known, is_true
 from tracekit.analysis.frames import factorized
 from tracekit.analysis.intervals import Bools, Ints
 from tracekit.analysis.kernels import classifier
@@ -27,7 +29,7 @@ class Nodes:
     def frame(self) -> pl.DataFrame:
         """The columns of `Timeline.gpu_ops` and of `Timeline.describe`, a `category`, and a stall's own."""
         nodes = self.recorded.nodes
-        return nodes.hstack(self.timeline.describe(nodes)).with_columns(classifier.categories(nodes))
+        return nodes.hstack([*self.timeline.describe(nodes), classifier.categories(nodes)])
 
     def with_frame(self, frame: pl.DataFrame, graph: StepGraph) -> "Nodes":
         """The same nodes, with other sizes and times."""
@@ -40,8 +42,12 @@ class Nodes:
         for column, value in values.items():
             found &= self.each(column, value.__eq__)
         if conditions:
-            found &= self.frame.select(pl.all_horizontal(conditions).fill_null(False)).to_series().to_numpy()
+            found &= is_true(self.frame.select(reduce(and_, conditions)).to_series())
         return found
+
+    def has(self, column: str) -> Bools:
+        """Where it is not null."""
+        return is_known(self.frame[column])
 
     def each(self, column: str, test: Callable[[str], object]) -> Bools:
         """`test` of each node's text in that column; false where it has none."""
@@ -68,11 +74,11 @@ class Nodes:
 
     @cached_property
     def is_stall(self) -> Bools:
-        return self.where(pl.col("stall").is_not_null())
+        return self.has("stall")
 
     @cached_property
     def is_launch(self) -> Bools:
-        return self.where(pl.col("leading"))
+        return is_true(self.frame["leading"])
 
     @cached_property
     def in_graph(self) -> Bools:
@@ -85,7 +91,7 @@ class Nodes:
     @cached_property
     def in_model(self) -> Bools:
         """The GPU ops of a PyTorch model's forward and backward passes."""
-        return self.where(pl.col("phase").is_in(["forward", "backward"]), pl.col("row").is_not_null())
+        return self.each("phase", ("forward", "backward").__contains__) & self.has("row")
 
     @cached_property
     def in_body(self) -> Bools:
@@ -95,7 +101,7 @@ class Nodes:
     @cached_property
     def inside_step(self) -> Bools:
         """A read on the host may come with a few kernels of its own, as for a metric, and still be at a step's edge."""
-        of_model = self.in_backward | self.where(pl.col("module").is_not_null())
+        of_model = self.in_backward | self.has("module")
         return self._between_kernels(_EDGE_SHARE) | (self.in_body & of_model)
 
     def _between_kernels(self, margin: float) -> Bools:
@@ -115,11 +121,11 @@ class Nodes:
 
     @cached_property
     def uploads(self) -> Bools:
-        return self.where(pl.col("bytes") >= BULK_BYTES, direction="HtoD", kind="copy")
+        return is_true(self.frame["bytes"] >= BULK_BYTES) & self.where(direction="HtoD", kind="copy")
 
     @cached_property
     def copy_of_stall(self) -> Ints:
         """For each stall that is a copy, or the sync that ends one, that copy's node; else -1."""
         follows_copy = np.append(False, self.where(kind="copy")[:-1])
-        own = self.is_stall & follows_copy & self.where(pl.col("copies"))
+        own = self.is_stall & follows_copy & is_true(self.frame["copies"])
         return np.where(own, np.arange(len(own)) - 1, -1)

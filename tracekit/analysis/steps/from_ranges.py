@@ -49,9 +49,10 @@ def candidates(timeline: Timeline, order: LaunchOrder) -> pl.DataFrame:
 def named_like_steps(calls: pl.DataFrame, order: LaunchOrder) -> pl.DataFrame:
     """Those of a serving engine, of the profiler, or else that repeat under a name like a step's."""
     calls = calls.with_columns(found_by=pl.lit("name"))
-    if len(passes := _outermost(calls.filter(likeness=_SERVING))):
+    likeness = ints(calls, "likeness")
+    if _SERVING in likeness and len(passes := _outermost(calls.filter(likeness=_SERVING))):
         return pl.concat(step_rows.conformed(serving.rounds(own)) for own in passes.partition_by("lane"))
-    if len(steps := _outermost(calls.filter(likeness=_PROFILER_STEP))):
+    if _PROFILER_STEP in likeness and len(steps := _outermost(calls.filter(likeness=_PROFILER_STEP))):
         return steps
     steps = _outermost(calls.filter("repeats", likeness=_NAMED))
     # A range may be named `step` or `batch` and hold only the optimizer or an upload: most launches then lie between.
@@ -97,6 +98,10 @@ def _families_in_turn(steps: pl.DataFrame) -> int:
 
 
 def _outermost(calls: pl.DataFrame) -> pl.DataFrame:
+    if calls.is_empty():
+        return calls
     calls = outermost(calls, "process")
     for_owner = (calls["at"] != calls["owner_at"]).to_numpy()
+    if not for_owner.any():
+        return calls
     return calls.filter(~(for_owner & covered(*extent(calls), ints(calls, "owner_at"))))

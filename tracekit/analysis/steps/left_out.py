@@ -10,6 +10,8 @@ _LEAST_NS = 1_000_000
 
 def warnings(steps: pl.DataFrame) -> list[str]:
     """Of the longest, among the steps of every `recording`. Ranks that wait for one another all show the same pause."""
+    if not steps["one_off"].any():
+        return []
     loop = ["recording", "family"]
     usual_ns = pl.col("period_ns").filter("steady").median().over(loop)
     steps = steps.with_columns(

@@ -69,7 +69,7 @@ def steps_holding(steps: pl.DataFrame, narrowed: Timeline) -> pl.Series:
 def _series(steps: pl.DataFrame) -> Series | None:
     """None where its sample would launch nothing."""
     first, own = steps.row(0, named=True), _in_a_row(steps)
-    timed = own.filter("follows") if own.filter("follows")["loop_launches"].sum() else own
+    timed = own.filter("follows") if own["loop_launches"].filter(own["follows"]).sum() else own
     cycle = _cycle(ints(own, "own_launches"))
     # The mean is over whole cycles, even if the first step must then count. So it does if it has a pause that recurs.
     if cycle > len(timed) or _excess_ns(own)[0]:
@@ -93,8 +93,8 @@ def _series(steps: pl.DataFrame) -> Series | None:
         steps=len(steps),
         period_ns=float(ints(timed, "period_ns").mean()),
         start_ns=int(ints(steps, "start_ns").min()),
-        sample=timed[rows].select("began_ns", "end_ns").rows(),
-        in_a_row=own.head(_MOST_STEPS_WITH_PAUSES).select("began_ns", "end_ns").rows(),
+        sample=timed[rows]["began_ns", "end_ns"].rows(),
+        in_a_row=own.head(_MOST_STEPS_WITH_PAUSES)["began_ns", "end_ns"].rows(),
         threads=frozenset(timed[rows]["thread"]),
         excess_ns=excess_ns[rows].tolist(),
         pause_weight=float(excess_ns.mean() / excess_ns[rows].mean()) if excess_ns[rows].any() else 1,
@@ -135,9 +135,9 @@ def _sample(steps: pl.DataFrame, cycle: int, excess_ns: Ints) -> slice:
 
     Pauses may have several causes, so where they recur it is as many steps as can be afforded, with some pause in them.
     """
-    figures = steps.select(pl.col("period_ns", "loop_launches").cast(pl.Float64)).to_numpy()
+    figures = np.column_stack([ints(steps, "period_ns"), ints(steps, "loop_launches")]).astype(np.float64)
     running, pauses_so_far = np.vstack([[0, 0], figures.cumsum(axis=0)]), np.append(0, np.cumsum(excess_ns > 0))
-    ops = max(float(ints(steps, pl.col("kernels") + pl.col("copies") + pl.col("memsets")).mean()), 1)
+    ops = max(float((ints(steps, "kernels") + ints(steps, "copies") + ints(steps, "memsets")).mean()), 1)
     if excess_ns.any():
         longest = int(min(len(steps), _MOST_STEPS_WITH_PAUSES, max(_MOST_OPS // ops, _FEWEST_STEPS)))
         shortest = max(longest - cycle + 1, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among
 from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.intervals import Bools, Ints
 from tracekit.analysis.steps import backlog, kinds, pauses, serving
@@ -68,8 +69,8 @@ def _backlog_end(timeline: Timeline, steps: pl.DataFrame) -> pl.Series:
     ends: list[int | None] = [None] * len(steps)
     firsts = steps.with_row_index("row").unique("lane", keep="first").drop_nulls("gpu_end_ns")
     for (process,), own in firsts.partition_by("process", as_dict=True).items():
-        ops = timeline.links.gpu_ops.select("process", "launch_ns", "end_ns").filter(process=process)
-        launches_ns, ends_ns = ints(ops.drop_nulls(), "launch_ns"), ints(ops.drop_nulls(), "end_ns")
+        ops = timeline.links.gpu_ops["process", "launch_ns", "end_ns"].filter(process=process).drop_nulls()
+        launches_ns, ends_ns = ints(ops, "launch_ns"), ints(ops, "end_ns")
         left_over_ns = np.append(backlog.ends(timeline, process)["end_ns"], backlog.waits(timeline, process).ends)
         for step in own.rows(named=True):
             gpu_start_ns = step["gpu_end_ns"] - step["gpu_span_ns"]
@@ -104,7 +105,7 @@ def _has_phase(timeline: Timeline, steps: pl.DataFrame, phase: str) -> Bools:
     """It is looked for only where steps differ."""
     if steps["own_launches"].n_unique() < 2:
         return np.zeros(len(steps), np.bool_)
-    at = np.sort(ints(timeline.gpu_ops.select("owner_at").filter(timeline.phases == phase), "owner_at"))
+    at = np.sort(ints(timeline.gpu_ops, "owner_at")[is_among(timeline.phases, phase)])
     has_phase: Bools = np.searchsorted(at, ints(steps, "until")) > np.searchsorted(at, ints(steps, "since"))
     return has_phase
 

@@ -4,6 +4,8 @@ import shlex
 
 import polars as pl
 
+from tracekit.analysis.columns import nulls
+
 STEP, WHOLE = "(step)", "(whole trace)"  # The names of steps that no one range marks.
 STEPS = pl.Schema(
     {
@@ -19,8 +21,8 @@ STEPS = pl.Schema(
 
 def conformed(steps: pl.DataFrame) -> pl.DataFrame:
     if "other_step" not in steps:
-        steps = steps.with_columns(other_step=None)
-    return steps.select(list(STEPS)).cast(STEPS)
+        steps = steps.hstack([nulls("other_step", pl.String, len(steps))])
+    return pl.DataFrame([steps[name].cast(dtype) for name, dtype in STEPS.items()])
 
 
 def merged(pieces: pl.DataFrame, step_of_piece: pl.Series) -> pl.DataFrame:

@@ -11,7 +11,9 @@ from tracekit.model import tables
 
 def variants_table(analysis: TraceTables) -> pl.DataFrame:
     manifest = analysis.facts.manifest
-    rows = variants.compared(manifest, analysis.ranges, analysis.devices) if manifest else []
+    if not manifest:
+        return declared.from_records(tables.VARIANTS, [])
+    rows = variants.compared(manifest, analysis.ranges, analysis.devices)
     frame = declared.from_records(tables.VARIANTS, slow_variants.explained(rows, analysis.rows(VARIANT_CAUSES)))
     if analysis.facts.narrowed:
         return frame.filter(pl.col("range").is_in(analysis.ranges["name"].implode()))

@@ -80,6 +80,9 @@ def calls_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
 
 
 def ranks_table(analysis: TraceTables) -> pl.DataFrame:
+    if not analysis.job.communicates:
+        unknown = dict.fromkeys(["waiting_ns", "waited_for_ns", "late_ns"], pl.lit(None, pl.Int64))
+        return analysis.rows(tables.RANKS).with_columns(**unknown).sort("rank")
     waits = analysis.job.calls.filter("selected").group_by("rank")
     figures = waits.agg(known_sum("waiting_ns"), known_sum("waited_for_ns"), pl.col("late_ns").drop_nulls().first())
     return analysis.rows(tables.RANKS).join(figures, on="rank", how="left").sort("rank")

@@ -11,17 +11,16 @@ _TIMES = [known_sum(column.name) for column in TIME.columns]
 
 def joined(rows: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """`rows` are by the name of their part."""
-    devices, ranks, idle, steps = (
-        rows[table.name] for table in (tables.DEVICES, tables.RANKS, tables.IDLE, tables.STEPS)
-    )
+    devices, ranks, steps = (rows[table.name] for table in (tables.DEVICES, tables.RANKS, tables.STEPS))
     busy_share = pl.sum("busy_ns") / (pl.col("busy_ns") / pl.col("busy_share")).sum()
-    longest_place = pl.col("range", "op", "range_idle_ns").get(pl.col("range_idle_ns").arg_max())
+    if (idle := rows.get(tables.IDLE.name)) is not None:
+        longest_place = pl.col("range", "op", "range_idle_ns").get(pl.col("range_idle_ns").arg_max())
+        rows = rows | {tables.IDLE.name: _summed(idle, ["rank", "device", "cause"], pl.sum("idle_ns"), longest_place)}
     return rows | {
         tables.DEVICES.name: _summed(
             devices, ["rank", "device"], *_TIMES, busy_share.fill_nan(None).alias("busy_share")
         ),
         tables.RANKS.name: _summed(ranks, ["rank"], *_TIMES, pl.max("devices")),
-        tables.IDLE.name: _summed(idle, ["rank", "device", "cause"], pl.sum("idle_ns"), longest_place),
         tables.STEPS.name: steps.with_columns(step=pl.int_range(pl.len()).over("rank", "family")),
     }
 

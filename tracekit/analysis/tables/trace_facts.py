@@ -22,6 +22,7 @@ class TraceFacts(Struct, frozen=True):
     has_shapes: bool
     has_durations: bool  # Nsight Compute's results may lack them.
     has_stacks: bool
+    has_counters: bool
     in_pytorch: bool
     in_jax: bool
     platform: Platform
@@ -45,6 +46,7 @@ class TraceFacts(Struct, frozen=True):
             has_shapes=timeline.has_shapes,
             has_durations=timeline.has_clock or timeline.gpu_ops.select(DURATION.sum()).item() > 0,
             has_stacks=len(timeline.recording.python_calls) > 0,
+            has_counters=timeline.counters is not None,
             in_pytorch=timeline.links.is_pytorch,
             in_jax=timeline.links.is_jax,
             platform=timeline.platform,
@@ -66,6 +68,7 @@ class TraceFacts(Struct, frozen=True):
             manifest=each[0].manifest if len(each) == 1 else None,
             has_host=all(facts.has_host for facts in working),
             has_work=any(facts.has_work for facts in each),
+            has_counters=any(facts.has_counters for facts in each),
             unattributed=any(facts.unattributed for facts in each),
             launch_blocking=any(facts.launch_blocking for facts in each),
             partial=any(facts.partial for facts in each),

@@ -68,7 +68,7 @@ class Inspection:
         host, nodes = self.replay.recorded.host, self.replay.recorded.nodes
         starts_ns = ints(calls, "start_ns")
         near = calls[np.flatnonzero((starts_ns >= host.starts.min()) & (starts_ns < host.ends.max()))]
-        own = pl.col("thread").is_in(nodes["thread"].drop_nulls().unique().implode())
+        own = pl.col("thread").is_in(list(set(nodes["thread"].to_list()) - {None}))
         near = near.filter(own, process=self.replay.series.process)
         return near.filter(covered(*self._steps, ints(near, "start_ns")))
 
@@ -86,7 +86,7 @@ class Inspection:
     @cached_property
     def is_event(self) -> Bools:
         """A GPU op or a stall: not the end of a step, nor what an earlier fix has removed."""
-        return self.nodes.where(pl.col("row").is_not_null()) | self.nodes.is_stall
+        return self.nodes.has("row") | self.nodes.is_stall
 
     def inside(self, calls: pl.DataFrame) -> Bools:
         """The GPU ops that those calls launched, and the stalls in them."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 from msgspec import Struct
-from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, last_at_or_before, pick, run_starts
@@ -34,22 +34,22 @@ class FusedOptimizer(Change):
     name, kind, error, retimes_kernels = "fused_optimizer", "fusion", 0.3, True
 
     @cached_property
-    def _optimizers(self) -> pl.Series:
+    def _optimizers(self) -> NDArray[np.str_]:
         """The class of the optimizer that launched each node: from its range, or else from its kernels."""
         nodes, spans = self.nodes, self.nodes.timeline.links.spans.calls
         steps = spans.filter(pl.col("name").cat.starts_with("Optimizer.step#"))
         if steps.is_empty():
             own = nodes.kernel_is("foreach")
-            ops = {names.short_name(name).partition("<")[0] for name in nodes.frame["name"].filter(own).unique()}
-            return pl.Series(np.where(own & (ops >= _ADAMS_OPS), _ADAM_STYLE, ""))
+            ops = {names.short_name(name).partition("<")[0] for name in set(nodes.frame["name"].filter(own))}
+            return np.where(own & (ops >= _ADAMS_OPS), _ADAM_STYLE, "")
         at, (starts, ends) = ints(nodes.frame, "at"), extent(steps)
         found = last_at_or_before(starts, at)
         classes = [step[1] if (step := _STEP.match(name)) else "" for name in steps["name"]]
-        return pl.Series(np.array([*classes, ""])[np.where(at < pick(ends, found), found, -1)])
+        return np.array([*classes, ""])[np.where(at < pick(ends, found), found, -1)]
 
     def recognise(self) -> Bools:
         nodes = self.nodes
-        own = self._optimizers.is_in(list(_PASSES)).to_numpy() & nodes.is_kernel
+        own = np.isin(self._optimizers, list(_PASSES)) & nodes.is_kernel
         unfused = own & (nodes.kernel_is("foreach") | nodes.kernel_is("fusable"))
         is_fused = (own & nodes.in_category("optimizer") & ~unfused).any()
         has_one_op = nodes.frame["name"].filter(unfused).n_unique() < 2  # As SGD has without momentum.
@@ -60,7 +60,7 @@ class FusedOptimizer(Change):
         nodes, members = self.nodes, np.flatnonzero(self.targets)
         starts = run_starts(ints(nodes.frame, "nth_step")[members], np.cumsum(nodes.in_model)[members])
         firsts, fused = members[starts], graph.without_ops(self.targets)
-        before, after = np.array([_PASSES[name] for name in self._optimizers.gather(firsts)]).T
+        before, after = np.array([_PASSES[name] for name in self._optimizers[firsts]]).T
         # The kernels ran near the roofline, so their time tells the size of the state.
         now_ns = np.add.reduceat(graph.gpu_ns[members], starts)
         roof_ns = self.gpu.times.roof_ns("elementwise", "fp32", now_ns) * after / before
@@ -69,13 +69,13 @@ class FusedOptimizer(Change):
         )
         host_ns = graph.host_ns[firsts] + np.where(nodes.in_graph[firsts], 0, _HOST_LAUNCHES * self.host.launch_ns)
         fused = fused.with_gpu_ns(firsts, np.minimum(fused_ns, now_ns))
-        return replace(fused.with_host_ns(firsts, np.minimum(host_ns, np.add.reduceat(graph.host_ns[members], starts))))
+        return fused.with_host_ns(firsts, np.minimum(host_ns, np.add.reduceat(graph.host_ns[members], starts)))
 
     def apply_to_memory(self, memory: Lifetimes, together: Together) -> Lifetimes:
         """It needs no lists of intermediate results."""
         return memory.without(memory.made_by(self.targets) & memory.freed_in(self.nodes.where(phase="optimizer")))
 
     def evidence(self) -> UnfusedOptimizer:
-        classes = set(self._optimizers.filter(self.targets))
+        classes = set(self._optimizers[self.targets].tolist())
         named = classes.pop() if len(classes) == 1 and _ADAM_STYLE not in classes else None
         return UnfusedOptimizer(named, *self.per_step(self.targets))

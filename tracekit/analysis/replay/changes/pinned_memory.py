@@ -42,6 +42,10 @@ class Pinned(Change):
         uploaded = (copy >= 0) & self.nodes.where(direction="HtoD", kind="copy")[copy]
         return uploaded & (self.nodes.uploads[copy] | self.nodes.uploads.any())
 
+    @cached_property
+    def _loader_has_no_workers(self) -> bool:
+        return any("SingleProcess" in name for name in self.host.loaders["name"])
+
     def recognise(self) -> Bools:
         targets = self._pageable | self._waits
         targets[self.nodes.copy_of_stall[self._waits]] = True
@@ -55,7 +59,7 @@ class Pinned(Change):
             copies, np.minimum(nodes.numbers("bytes")[copies] * 1e9 / bytes_s, now_ns)
         )
         pinned = pinned.with_latency_ns(copies, np.minimum(graph.latency_ns[copies], LAUNCH_LATENCY_NS))
-        if "workers" in together or not self.host.loaders["name"].cast(pl.String).str.contains("SingleProcess").any():
+        if "workers" in together or not self._loader_has_no_workers:
             return pinned
         # A loader with no workers copies each batch into pinned memory itself, as the driver did for it before.
         return pinned.with_host_ns(copies, graph.host_ns[copies] + now_ns)

@@ -1,0 +1,42 @@
+"""Tests of a column, as arrays.
+
+polars plans a query for `is_null`, `fill_null`, `eq_missing`, `is_in` and most other methods of a series, which takes
+30 times as long as the work on a few hundred rows. Comparisons, `zip_with`, `filter` and indexing plan none.
+"""
+
+import numpy as np
+import polars as pl
+
+from tracekit.analysis.intervals import Bools
+
+_FALSE = pl.Series([False])
+
+
+def is_true(flags: pl.Series) -> Bools:
+    """False where they are null."""
+    return (flags.zip_with(flags, _FALSE) if flags.has_nulls() else flags).to_numpy()
+
+
+def is_known(column: pl.Series) -> Bools:
+    if column.null_count() in (0, len(column)):
+        return np.full(len(column), not column.has_nulls())
+    return is_true(column == column)
+
+
+def is_among(column: pl.Series, *values: object) -> Bools:
+    """False where it is null."""
+    found = np.zeros(len(column), np.bool_)
+    for value in values if column.count() else ():
+        found |= is_true(column == value)
+    return found
+
+
+def filled(numbers: pl.Series, value: int) -> pl.Series:
+    """With `value` for null."""
+    if not numbers.has_nulls():
+        return numbers
+    return numbers.zip_with(numbers == numbers, pl.Series([value], dtype=numbers.dtype))
+
+
+def nulls(name: str, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
+    return pl.Series(name, [None], dtype).new_from_index(0, length)
