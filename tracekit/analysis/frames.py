@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracekit.analysis.columns import filled
 from tracekit.analysis.intervals import Intervals, Ints
 from tracekit.model import schema
 
@@ -16,7 +17,7 @@ IS_KERNEL = pl.col("kind") == "kernel"
 AS_TEXT = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
 First = TypeVar("First")
 Second = TypeVar("Second")
-_NAMES_WORTH_A_QUERY = 300
+_NAMES_WORTH_A_QUERY = _ROWS_WORTH_A_QUERY = 300
 
 
 def ints(frame: pl.DataFrame, column: str | pl.Expr) -> Ints:
@@ -30,7 +31,7 @@ def ints(frame: pl.DataFrame, column: str | pl.Expr) -> Ints:
     else:
         values = frame.select(column).to_series()
     values = values if values.dtype == pl.Int64 else values.cast(pl.Int64)
-    return (values.fill_null(-1) if values.null_count() else values).to_numpy()
+    return filled(values, -1).to_numpy()
 
 
 def intervals_of(frame: pl.DataFrame) -> Intervals:
@@ -75,12 +76,17 @@ def factorized(names: pl.Series) -> tuple[list[str | None], NDArray[np.uint32]]:
 def _factorized(names: pl.Series) -> tuple[list[str | None], pl.Series]:
     if names.null_count() == len(names):
         return [None], pl.Series(np.zeros(len(names), np.uint32))
+    if len(names) < _ROWS_WORTH_A_QUERY:
+        places: dict[str | None, int] = {None: 0}
+        rows = pl.Series([places.setdefault(name, len(places)) for name in names.to_list()], dtype=pl.UInt32)
+        return list(places), rows
     physical = names.to_physical()
-    used = np.flatnonzero(np.bincount((physical.drop_nulls() if physical.has_nulls() else physical).to_numpy()))
+    used = np.flatnonzero(
+        np.bincount((physical.filter(physical >= 0) if physical.has_nulls() else physical).to_numpy())
+    )
     index = np.zeros(used[-1] + 1, np.uint32)
     index[used] = np.arange(1, len(used) + 1)
-    rows = taken(pl.Series(index), physical)
-    rows = rows.fill_null(0) if rows.has_nulls() else rows
+    rows = filled(taken(pl.Series(index), physical), 0)
     assert isinstance(names.dtype, pl.Categorical | pl.Enum)
     if len(used) > _NAMES_WORTH_A_QUERY:
         return [None, *pl.Series(used, dtype=physical.dtype).cat.to(names.dtype).to_list()], rows

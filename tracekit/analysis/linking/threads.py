@@ -11,7 +11,7 @@ GPU for JAX, the one that called the jitted function; for any other its own.
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, ints, per_name
+from tracekit.analysis.frames import DURATION, ids, ints, per_name, taken
 from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, union
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.autograd_owners import Owners
@@ -65,7 +65,7 @@ class Threads:
         return at - at % self.width_ns
 
     def thread_of(self, at: pl.Series) -> pl.Series:
-        return self.lanes["thread"].gather(at // self.width_ns)
+        return taken(self.lanes["thread"], ids(ints(at.to_frame(), at.name) // self.width_ns))
 
     def locate(self, events: pl.DataFrame) -> pl.DataFrame:
         """Add `at`."""

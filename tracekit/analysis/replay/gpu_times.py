@@ -9,7 +9,6 @@ from tracekit.analysis.columns import is_among, is_known, is_true
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Ints, last_at_or_before, pick
 from tracekit.analysis.replay.step_graph import HELD_NS, LONGEST_WAIT_NS
-from tracekit.analysis.steps import backlog
 from tracekit.analysis.timeline import Timeline
 from tracekit.analysis.timeline.stalls import LONGEST_WAKE_NS
 
@@ -33,9 +32,10 @@ def left_over_until_ns(timeline: Timeline, nodes: pl.DataFrame, process: int) ->
     """
     ops = timeline.links.gpu_ops
     ends_within = ops["end_ns"].is_between(int(ints(nodes, "called_ns").min()), int(ints(nodes, "end_ns").max()))
-    near = ops["gpu", "end_ns", "api_call"].filter(ends_within & (ops["process"] == process))
-    is_other = is_known(near["api_call"]) & ~np.isin(ints(near, "api_call"), ints(nodes, "api_call"), kind="table")
-    earlier = backlog.ends(timeline, process)
+    near = ops.select("gpu", "process", "end_ns", "api_call").filter(ends_within)
+    is_other = is_known(near["api_call"]) & (ints(near, "process") == process)
+    is_other &= ~np.isin(ints(near, "api_call"), ints(nodes, "api_call"), kind="table")
+    earlier = timeline.backlog_of(process).ends
     gpus, all_ends_ns = (np.append(ints(near, name)[is_other], ints(earlier, name)) for name in ("gpu", "end_ns"))
     times_ns = np.where(is_known(nodes["start_ns"]), ints(nodes, "start_ns"), ints(nodes, "returned_ns"))
     found = np.full(len(nodes), -1)

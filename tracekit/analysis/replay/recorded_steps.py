@@ -11,7 +11,6 @@ from tracekit.analysis.intervals import Bools, Intervals, Ints, pick, union
 from tracekit.analysis.linking.threads import Threads
 from tracekit.analysis.replay import dependencies, gpu_times, sampled_nodes
 from tracekit.analysis.replay.step_graph import EVERY_STREAM, NONE, Reals, StepGraph
-from tracekit.analysis.steps import backlog
 from tracekit.analysis.steps.series import Series
 from tracekit.analysis.timeline import Timeline
 from tracekit.analysis.timeline.stalls import IS_PLAIN_WAIT, LONGEST_WAKE_NS
@@ -74,7 +73,7 @@ def build(timeline: Timeline, series: Series) -> Recorded:
 
     graph = StepGraph(
         steps=len(series.sample),
-        host_ns=host.ends - host.starts - time_in(host, backlog.waits(timeline, series.process)),
+        host_ns=host.ends - host.starts - time_in(host, timeline.backlog_of(series.process).waits),
         stream=lanes[first:],
         latency_ns=sampled(gpu.latency_ns, lanes >= 0),
         gap_ns=sampled(gpu.gap_ns, lanes >= 0),

@@ -7,13 +7,14 @@ waits, runs *beside* it: its GPU ops are nodes, which queue on their streams, bu
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known, is_true
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Ints, covered
 from tracekit.analysis.steps.series import Series
 from tracekit.analysis.timeline import Timeline
 
 _STALL_COLUMNS = ["at", "owner_at", "thread", "api", "cause", "range_call", "op_call", "op", "gpu", "correlation"]
-_STALL_COLUMNS += ["caller_op", "deliberate", "beside"]
+_STALL_COLUMNS += ["caller_op", "deliberate"]
 _FEWEST_SWITCHES = 4  # In a step. Threads that hand over to one another more often than this launch at the same time.
 _INTERLEAVED = 0.25  # Of the launches of the less busy one.
 
@@ -22,11 +23,12 @@ def of(timeline: Timeline, series: Series, since_ns: int) -> pl.DataFrame:
     """Each has its `nth_step`, -1 from `since_ns` until the sample begins. A node of its own ends each step."""
     starts_ns, ends_ns = (np.array(side) for side in zip(*series.sample, strict=True))
     ops, stalls = _ops_and_stalls(timeline, series, since_ns)
-    step_ends = pl.DataFrame({"called_ns": ends_ns, "returned_ns": ends_ns, "nth_step": np.arange(len(ends_ns))})
-    nodes = pl.concat([step_ends.with_columns(beside=False), ops, stalls], how="diagonal_relaxed")
+    step_ends = {"called_ns": ends_ns, "returned_ns": ends_ns, "nth_step": np.arange(len(ends_ns))}
+    step_ends["beside"] = np.zeros(len(ends_ns), np.bool_)
+    nodes = pl.concat([pl.DataFrame(step_ends), ops, stalls], how="diagonal_relaxed")
 
     called_ns = ints(nodes, "called_ns")
-    is_end, is_stall = nodes["nth_step"].is_not_null().to_numpy(), nodes["stall"].is_not_null().to_numpy()
+    is_end, is_stall = is_known(nodes["nth_step"]), is_known(nodes["stall"])
     nth_step = np.where(is_end, ints(nodes, "nth_step"), np.searchsorted(starts_ns, called_ns, side="right") - 1)
     # A stall comes after the copy that it begins with, and the ops of one graph launch in the order of their starts.
     stall_ends_ns = np.minimum(ints(nodes, "returned_ns"), ends_ns[nth_step.clip(0)]) - 1
@@ -45,24 +47,32 @@ def of(timeline: Timeline, series: Series, since_ns: int) -> pl.DataFrame:
 
 def _ops_and_stalls(timeline: Timeline, series: Series, since_ns: int) -> tuple[pl.DataFrame, pl.DataFrame]:
     threads = timeline.links.threads
-    during = pl.col("called_ns").is_between(since_ns, series.sample[-1][1], closed="left")
-    during &= pl.col("process") == series.process
-    rows = timeline.gpu_ops.select("process", called_ns="launch_ns").select(during.fill_null(False).arg_true())
-    ops = timeline.with_traffic(timeline.gpu_ops[rows.to_series()]).with_columns(
-        row=rows.to_series(), called_ns="launch_ns", returned_ns="launched_ns"
-    )
-    ops = ops.with_columns(threads.thread_of(ops["at"]), owner=threads.thread_of(ops["owner_at"]))
-    stalls = timeline.stalls.with_columns(called_ns="start_ns", stall=pl.int_range(pl.len())).filter(during)
-    stalls = stalls.with_columns(owner=threads.thread_of(stalls["owner_at"]), beside=False)
 
-    ops = ops.with_columns(beside=pl.col("owner").is_in(_threads_beside(ops, stalls, series)).fill_null(False))
-    stalls = _holding_the_step_up(stalls, ops.filter(~pl.col("beside")))
+    def rows_during(events: pl.DataFrame, called: str) -> pl.Series:
+        during = is_true(events[called].is_between(since_ns, series.sample[-1][1], closed="left"))
+        return pl.Series(np.flatnonzero(during & (ints(events, "process") == series.process)), dtype=pl.UInt32)
+
+    rows = rows_during(timeline.gpu_ops, "launch_ns")
+    ops = timeline.with_traffic(timeline.gpu_ops[rows])
+    owner = threads.thread_of(ops["owner_at"]).alias("owner")
+    numbers = rows_during(timeline.stalls, "start_ns").alias("stall")
+    stalls = timeline.stalls[numbers]
+    stalls = stalls.hstack([numbers.cast(pl.Int64), threads.thread_of(stalls["owner_at"]).alias("owner")])
+
+    launches = ops["launch_ns", "leading"].hstack([owner])
+    beside = is_among(owner, *_threads_beside(launches, stalls, series))
+    stalls = _holding_the_step_up(stalls, launches.filter(~beside) if beside.any() else launches)
+    times = {"called_ns": "launch_ns", "returned_ns": "launched_ns"}
+    ops = ops.with_columns(row=rows, **times, thread=threads.thread_of(ops["at"]), beside=beside)
+    times = {"called_ns": "start_ns", "returned_ns": "end_ns"}
     copies = pl.col("direction").is_not_null()
-    return ops.drop("owner"), stalls.select(*_STALL_COLUMNS, "stall", "called_ns", returned_ns="end_ns", copies=copies)
+    return ops, stalls.select(*_STALL_COLUMNS, "stall", **times, beside=False, copies=copies)
 
 
 def _threads_beside(ops: pl.DataFrame, stalls: pl.DataFrame, series: Series) -> list[int]:
-    launches = ops.select("owner", "called_ns").filter(ops["leading"]).sort("called_ns")
+    if set(ops["owner"].to_list()) <= series.threads:
+        return []
+    launches = ops.filter("leading").select("owner", called_ns="launch_ns").sort("called_ns")
     is_own = pl.col("owner").is_in(list(series.threads))
     own_ns, own_stalls = ints(launches.filter(is_own), "called_ns"), stalls.filter(is_own)
 
@@ -83,9 +93,11 @@ def _threads_beside(ops: pl.DataFrame, stalls: pl.DataFrame, series: Series) -> 
 
 def _holding_the_step_up(stalls: pl.DataFrame, chain: pl.DataFrame) -> pl.DataFrame:
     """Those of the threads that take turns, unless another of them launches meanwhile."""
+    if stalls.is_empty():
+        return stalls
     stalls = stalls.filter(pl.col("owner").is_in(chain["owner"].unique().implode(), nulls_equal=True))
     if chain["owner"].n_unique() < 2:
         return stalls
-    times_ns = np.sort(ints(chain, "called_ns"))
+    times_ns = np.sort(ints(chain, "launch_ns"))
     before_end = np.searchsorted(times_ns, ints(stalls, "end_ns"))
     return stalls.filter(pl.Series(before_end == np.searchsorted(times_ns, ints(stalls, "start_ns"), side="right")))

@@ -37,15 +37,13 @@ class Tensors:
 
     @cached_property
     def itemsize(self) -> Reals:
-        sizes = self._nodes.numbers(pl.col("math_dtype").cast(pl.String).replace_strict(ITEMSIZE, default=None))
+        sizes = per_name(self._nodes.frame["math_dtype"], ITEMSIZE.get, pl.Float64).to_numpy()
         return np.where(np.isnan(sizes), 4, sizes)
 
     @cached_property
     def elements(self) -> Reals:
         """Of the largest tensor of each node's op, from its shapes or else from the kernel's grid."""
-        from_shapes = self._nodes.numbers(
-            pl.lit(per_name(self._nodes.frame["inputs"], matmul_shapes.elements_of, pl.Float64))
-        )
+        from_shapes = per_name(self._nodes.frame["inputs"], matmul_shapes.elements_of, pl.Float64).to_numpy()
         by_grid = self._nodes.where(hbm_source="geometry")
         largest_bytes = self._nodes.numbers(pl.max_horizontal("largest_read_bytes", "largest_written_bytes"))
         return np.where(np.isnan(from_shapes) & by_grid, largest_bytes / self.itemsize, from_shapes)
@@ -53,7 +51,7 @@ class Tensors:
     @cached_property
     def matmul_shapes(self) -> dict[int, MatmulShape]:
         """By node, for the kernels that multiply."""
-        nodes = np.flatnonzero(self._nodes.kernel_is("multiplies") & self._nodes.where(pl.col("inputs").is_not_null()))
-        calls = self._nodes.frame.select("op", "inputs")[nodes].rows()
+        nodes = np.flatnonzero(self._nodes.kernel_is("multiplies") & self._nodes.has("inputs"))
+        calls = self._nodes.frame["op", "inputs"][nodes].rows()
         shapes = {int(node): matmul_shapes.shape_of(*call) for node, call in zip(nodes, calls, strict=True)}
         return {node: shape for node, shape in shapes.items() if shape}

@@ -6,7 +6,7 @@ import polars as pl
 from tracekit.analysis.columns import is_among
 from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.intervals import Bools, Ints
-from tracekit.analysis.steps import backlog, kinds, pauses, serving
+from tracekit.analysis.steps import kinds, pauses, serving
 from tracekit.analysis.steps.launch_order import LaunchOrder
 from tracekit.analysis.timeline import Timeline
 from tracekit.analysis.timeline.rollup import Rollup
@@ -69,9 +69,10 @@ def _backlog_end(timeline: Timeline, steps: pl.DataFrame) -> pl.Series:
     ends: list[int | None] = [None] * len(steps)
     firsts = steps.with_row_index("row").unique("lane", keep="first").drop_nulls("gpu_end_ns")
     for (process,), own in firsts.partition_by("process", as_dict=True).items():
-        ops = timeline.links.gpu_ops["process", "launch_ns", "end_ns"].filter(process=process).drop_nulls()
+        ops = timeline.links.gpu_ops.select("process", "launch_ns", "end_ns").filter(process=process).drop_nulls()
         launches_ns, ends_ns = ints(ops, "launch_ns"), ints(ops, "end_ns")
-        left_over_ns = np.append(backlog.ends(timeline, process)["end_ns"], backlog.waits(timeline, process).ends)
+        backlog = timeline.backlog_of(process)
+        left_over_ns = np.append(backlog.ends["end_ns"], backlog.waits.ends)
         for step in own.rows(named=True):
             gpu_start_ns = step["gpu_end_ns"] - step["gpu_span_ns"]
             earlier_ns = ends_ns[(launches_ns < step["start_ns"]) & (ends_ns <= gpu_start_ns)]

@@ -1,6 +1,7 @@
 """One recording's events, linked and explained. Every table is a summary of these."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from tracekit.analysis.kernels import names, resources
 from tracekit.analysis.linking.links import Links
 from tracekit.analysis.origins import Origins, frameworks
 from tracekit.analysis.origins.instructions import Instructions
-from tracekit.analysis.timeline import host_activity
+from tracekit.analysis.timeline import backlog, host_activity
 from tracekit.model.frameworks import Platform
 from tracekit.model.schema import Recording
 
@@ -83,6 +84,11 @@ class Timeline(Struct, frozen=True, dict=True):
         return not self.origins.modules.is_empty or (self.twins is not None and self.twins["module"].count() > 0)
 
     @cached_property
+    def backlog_of(self) -> Callable[[int], backlog.Backlog]:
+        """A process."""
+        return cache(partial(backlog.of, self.links))
+
+    @cached_property
     def short_names(self) -> dict[str, str]:
         return names.distinct_short_names(self.alike["name"].unique())
 
@@ -104,7 +110,7 @@ class Timeline(Struct, frozen=True, dict=True):
     def describe(self, events: pl.DataFrame) -> pl.DataFrame:
         """`Origins`' places, phases and arguments of rows of `gpu_ops`. A graph's kernel has its eager twin's."""
         origins = self.origins
-        own = origins.places(events).hstack(origins.arguments(events["op_call"])).with_columns(origins.phases(events))
+        own = origins.places(events).hstack([*origins.arguments(events["op_call"]), origins.phases(events)])
         if self.instructions:
             return self.instructions.describe(events, own)
         if self.twins is None:

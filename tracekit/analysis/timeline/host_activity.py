@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import ints, per_name
+from tracekit.analysis.frames import ints, per_name, taken
 from tracekit.analysis.intervals import Bools, Intervals, Ints, consecutive, covered, last_at_or_before, pick, split_at
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.links import Links
@@ -47,15 +47,23 @@ def activities(links: Links, overhead: pl.DataFrame) -> Activities:
 
 
 def _on_axis(*events: pl.DataFrame) -> Intervals:
-    return extent(pl.concat(frame.select("owner_at", "start_ns", "end_ns") for frame in events), "owner_at")
+    return Intervals(*np.concatenate([extent(frame, "owner_at") for frame in events], axis=1))
 
 
 def _overhead_by_thread(links: Links, overhead: pl.DataFrame) -> pl.DataFrame:
     """Each overhead record, placed on its thread. One that names no thread holds up all that call CUDA at the time."""
     threads = links.threads
     overhead = overhead.filter(pl.col("cause") != "queue_full").sort("start_ns", maintain_order=True)
-    named = overhead.join(threads.lanes, on=["process", "thread"], maintain_order="left")
-    unnamed = overhead.filter(pl.col("thread").is_null()).drop("thread")
+    records = overhead.join(threads.lanes, on=["process", "thread"], maintain_order="left")
+    if overhead["thread"].has_nulls():
+        held_up = _on_calling_threads(links, overhead.filter(pl.col("thread").is_null()).drop("thread"))
+        records = pl.concat([records, held_up.select(records.columns)])
+    at = pl.col("lane") * threads.width_ns + pl.col("start_ns") - threads.origin_ns
+    return threads.own(records.with_columns(at=at))
+
+
+def _on_calling_threads(links: Links, unnamed: pl.DataFrame) -> pl.DataFrame:
+    threads = links.threads
     # A thread's time runs from the call before its first, on any thread, to the call after its last.
     call_ns = ints(links.calls, "start_ns")
     calls = links.calls.select(lane=pl.col("at") // threads.width_ns, nth=pl.int_range(pl.len()))
@@ -67,10 +75,7 @@ def _overhead_by_thread(links: Links, overhead: pl.DataFrame) -> pl.DataFrame:
     first = np.searchsorted(np.maximum.accumulate(ints(unnamed, "end_ns")), since_ns)
     lane, record = consecutive(first, (np.searchsorted(ints(unnamed, "start_ns"), until_ns, "right") - first).clip(0))
     held_up = unnamed.rename({"process": "of_process"})[record].hstack(lanes.select("process", "thread", "lane")[lane])
-    held_up = held_up.filter(pl.col("of_process").is_null() | (pl.col("of_process") == pl.col("process")))
-    records = pl.concat([named, held_up.select(named.columns)])
-    at = pl.col("lane") * threads.width_ns + pl.col("start_ns") - threads.origin_ns
-    return threads.own(records.with_columns(at=at))
+    return held_up.filter(pl.col("of_process").is_null() | (pl.col("of_process") == pl.col("process")))
 
 
 def _lazy_loads(links: Links) -> pl.DataFrame:
@@ -79,7 +84,7 @@ def _lazy_loads(links: Links) -> pl.DataFrame:
         "loading", "owner_at", "op_call", "launch_ns", "launched_ns", last_ns=pl.col("launched_ns").shift()
     )
     ops = ops.filter("loading")
-    op_start_ns = pl.lit(links.spans.calls["start_ns"].gather(ops["op_call"])).fill_null(pl.col("launch_ns"))
+    op_start_ns = pl.lit(taken(links.spans.calls["start_ns"], ops["op_call"])).fill_null(pl.col("launch_ns"))
     start_ns = pl.min_horizontal("launch_ns", pl.max_horizontal(op_start_ns, "last_ns"))
     return ops.select(pl.col("owner_at") - pl.col("launch_ns") + start_ns, start_ns=start_ns, end_ns="launched_ns")
 

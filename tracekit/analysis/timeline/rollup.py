@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import filled
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
 from tracekit.analysis.intervals import Ints, count_at_or_before, run_starts, slice_maxima, sorted_distinct
 from tracekit.analysis.linking.threads import extent
@@ -42,12 +43,12 @@ def outermost(calls: pl.DataFrame, by: str = "name") -> pl.DataFrame:
 
     Where two merely overlap, the later one is cut to begin where the earlier ends, so that work counts once.
     """
-    calls = calls.with_columns(until=pl.col("at") + DURATION).sort("id")
-    calls = calls.with_columns(open_until=pl.col("until").cum_max().shift().over(by))
-    open_until = pl.col("open_until")
-    outside = (pl.col("until") > open_until) | (pl.col("at") >= open_until)  # The second, for a call of no length.
-    calls = calls.with_columns(since=pl.max_horizontal("at", open_until)).filter(outside.fill_null(True))
-    calls = calls.drop("open_until")
+    calls = calls if calls["id"].is_sorted() else calls.sort("id")
+    at, until = extent(calls)
+    open_until = ints(calls, (pl.col("at") + DURATION).cum_max().shift().over(by))
+    outside = (until > open_until) | (at >= open_until)  # The second, for a call of no length.
+    calls = calls.with_columns(until=until, since=np.maximum(at, open_until))
+    calls = calls if outside.all() else calls.filter(outside)
     if (calls["at"] == calls["owner_at"]).all():
         return calls
     around = calls.select(by, opened="at", closed="until")
@@ -111,11 +112,11 @@ class Rollup:
         self.gpu_ops = self._add_gpu_ops(timeline.gpu_ops, timeline.alike)
 
         stalls = timeline.stalls
-        costs = {name: ints(stalls, pl.col(name).fill_null(0)) for name in ("host_wait_ns", "idle_caused_ns")}
+        costs = {name: filled(stalls[name], 0).to_numpy() for name in ("host_wait_ns", "idle_caused_ns")}
         self._add_by_segment(stalls, {"stalls": np.ones(len(stalls), np.int64), **costs})
 
         idle_ns, cause = ints(timeline.idle, DURATION), timeline.idle["cause"].to_physical().to_numpy()
-        placed = timeline.idle.select("at", "owner_at")
+        placed = timeline.idle["at", "owner_at"]
         self._add_by_segment(placed, {"idle_ns": idle_ns})
         for code, name in enumerate(IDLE_COLUMNS):
             rows = np.flatnonzero(cause == code)
@@ -161,15 +162,10 @@ class Rollup:
             else:
                 running = np.append(0, np.cumsum(by_segment))
                 columns[name] = running[highs] - running[lows]
-        return (
-            _with_nulls(columns)
-            .with_columns(
-                host_ns=calls["until"] - calls["since"],
-                gpu_span_ns=pl.col("max_end_ns") + pl.col("max_negated_start_ns"),
-            )
-            .rename({"max_end_ns": "gpu_end_ns"})
-            .drop("max_negated_start_ns")
-        )
+        totals = _with_nulls(columns)
+        gpu_end_ns, negated_start_ns = totals.drop_in_place("max_end_ns"), totals.drop_in_place("max_negated_start_ns")
+        host_ns, gpu_span_ns = calls["until"] - calls["since"], gpu_end_ns + negated_start_ns
+        return totals.with_columns(gpu_end_ns=gpu_end_ns, host_ns=host_ns, gpu_span_ns=gpu_span_ns)
 
 
 def _with_nulls(columns: Mapping[str, Ints]) -> pl.DataFrame:

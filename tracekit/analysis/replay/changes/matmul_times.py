@@ -4,8 +4,8 @@ import re
 from functools import cache, cached_property
 
 import numpy as np
-import polars as pl
 
+from tracekit.analysis.columns import is_true
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Together, group_sums, shared_out
 from tracekit.analysis.replay.replayed_step import Step
@@ -24,8 +24,8 @@ class Matmuls:
         self._tensors, self._gpu = step.tensors, step.gpu
         self.kernels = nodes.kernel_is("multiplies") & nodes.in_category("matmul")
         self.in_fp32 = self.kernels & nodes.where(math_dtype="float32")
-        self.in_half = self.kernels & nodes.where(pl.col("math_dtype").is_in(["float16", "bfloat16"]))
-        self.without_tensor_cores = self.in_fp32 & nodes.where(~pl.col("tensor_cores"))
+        self.in_half = self.kernels & nodes.each("math_dtype", ("float16", "bfloat16").__contains__)
+        self.without_tensor_cores = self.in_fp32 & is_true(~nodes.frame["tensor_cores"])
         self.misaligned = cache(self._misaligned)
 
     def _misaligned(self, arithmetic: str) -> Bools:
