@@ -1,6 +1,6 @@
 """Whether time and memory grow in proportion: with a trace's length, its nesting, its streams and its ranks.
 
-python benchmarks/growth.py length TRACE [--times 10]     (JSON, SQLite, CSV or xplane; needs the disk for it)
+python benchmarks/growth.py length TRACE [--times 10]     (any format but ncu's; needs the disk for it)
 python benchmarks/growth.py shapes
 python benchmarks/growth.py ranks [TRACE.json.gz]
 """

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+import lz4.block
 import msgspec
 
+from tracekit.readers.nsys.rep import container
 from tracekit.readers.wire import BYTES, INT, message
 
 IDS_IN_A_TURN = 10**7
@@ -19,6 +21,15 @@ _EVENT = {"offset_ps": (2, INT), "duration_ps": (3, INT), "stats": (4, [_STAT])}
 _NAME = {"key": (1, INT), "value": (2, {"name": (2, BYTES)})}
 _PLANE = {"id": (1, INT), "name": (2, BYTES), "lines": (3, [{"events": (4, [_EVENT])}]), "stat_names": (5, [_NAME])}
 _XSpace = message({"planes": (1, [_PLANE])})
+_TIMED = {"start": (1, INT), "end": (2, INT), "correlation": (3, INT)}
+_NsysBatch = message(
+    {
+        "events": (
+            1,
+            [{"nvtx": (102, {"start": (2, INT), "end": (10, INT)}), "gpu": (107, _TIMED), "call": (108, _TIMED)}],
+        )
+    }
+)
 
 
 def read_json(path: Path) -> dict:
@@ -105,7 +116,55 @@ def _xplane(source: Path, target: Path, times: int) -> None:
     target.write_bytes(space.SerializeToString())
 
 
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _nsys_frame(data: bytes) -> bytes:
+    raw = _varint(len(data)) + data
+    block = lz4.block.compress(raw, store_size=False)
+    return _varint(len(block)) + _varint(len(raw)) + block
+
+
+def _timed(batch) -> list:
+    kinds = ("gpu", "call", "nvtx")
+    return [getattr(event, kind) for event in batch.events for kind in kinds if event.HasField(kind)]
+
+
+def _nsys_report(source: Path, target: Path, times: int) -> None:
+    """With only the sections that tracekit reads, so nsys itself will not open it."""
+    with source.open("rb") as file:
+        frames = container.frames(file)
+        settings, batches, tail = ([container.content(file, frame) for frame in part] for part in frames[:3])
+    period_ns = 10_000 + max(event.end for data in batches for event in _timed(_NsysBatch.FromString(data)))
+    with target.open("wb") as file:
+        data_at = file.write(container.MAGIC)
+        file.write(container.DATA_MAGIC)
+        file.writelines(map(_nsys_frame, settings))
+        for _ in range(times):
+            file.writelines(map(_nsys_frame, batches))
+            for nth, batch in enumerate(map(_NsysBatch.FromString, batches)):
+                for event in _timed(batch):
+                    event.start += period_ns
+                    if event.end:
+                        event.end += period_ns
+                    if getattr(event, "correlation", 0):
+                        event.correlation += IDS_IN_A_TURN
+                batches[nth] = batch.SerializeToString()
+        strings_at = file.tell() - data_at - len(container.DATA_MAGIC)
+        file.writelines(map(_nsys_frame, tail))
+        offsets_at = file.tell()
+        offsets_size = file.write(container.Offsets(codec=b"lz4", strings=strings_at).SerializeToString())
+        sections = [
+            {"name": b"Raw Sampling Data", "offset": data_at, "size": offsets_at - data_at},
+            {"name": b"Sampling Data Offsets", "offset": offsets_at, "size": offsets_size},
+        ]
+        file.write(container.Contents(sections=sections).SerializeToString())
+        file.write((offsets_at + offsets_size).to_bytes(8, "little") + container.TRAILER)
+
+
 def repeated(source: Path, target: Path, times: int) -> Path:
     writers = {".json": _json, ".gz": _json, ".sqlite": _database, ".db": _database, ".csv": _csv, ".pb": _xplane}
+    writers[".nsys-rep"] = _nsys_report
     writers[source.suffix](source, target, times)
     return target

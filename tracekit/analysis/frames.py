@@ -12,6 +12,7 @@ from tracekit.analysis.columns import filled
 from tracekit.analysis.intervals import Intervals, Ints
 from tracekit.model import schema
 
+ROW = pl.Int32  # The number of a row, in a frame that may be long.
 DURATION = pl.col("end_ns") - pl.col("start_ns")
 IS_KERNEL = pl.col("kind") == "kernel"
 AS_TEXT = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
@@ -34,13 +35,18 @@ def ints(frame: pl.DataFrame, column: str | pl.Expr) -> Ints:
     return filled(values, -1).to_numpy()
 
 
+def column_of(frame: pl.DataFrame, name: str) -> pl.Series:
+    """`frame[name]`, which leaves a compact column compact."""
+    return frame[[name]].to_series() if len(frame) >= schema.LONG else frame.get_column(name)
+
+
 def intervals_of(frame: pl.DataFrame) -> Intervals:
     return Intervals(ints(frame, "start_ns"), ints(frame, "end_ns"))
 
 
-def ids(index: Ints) -> pl.Series:
+def ids(index: Ints, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
     """An array as a column, with null for -1."""
-    column, absent = pl.Series(index, dtype=pl.Int64), index < 0
+    column, absent = pl.Series(index).cast(dtype), index < 0
     if absent.all():
         return column.clear(len(column))
     return column.zip_with(pl.Series(~absent), column.clear(1)) if absent.any() else column

@@ -208,6 +208,10 @@ class Recording:
     partial: bool = False  # Events are missing: the file was cut, or records were lost or dropped.
     warnings: list[str] = field(default_factory=list)  # Every repair, dropped record and notice of lost events.
 
+    def compact(self) -> None:
+        for name, frame in frames_of(self).items():
+            setattr(self, name, compact(frame))
+
     def of_process(self, process: int, rank: int) -> "Recording":
         """With its own events, and those that name no process."""
         own = pl.col("process").fill_null(process) == process

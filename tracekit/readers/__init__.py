@@ -66,6 +66,7 @@ def read(path: Path, progress: Progress | None = None, tables: Sequence[Path] = 
     if unwrap.CUT_OFF in warnings or (recording.manifest and not recording.manifest.complete):
         recording.partial = True
     drop_impossible(recording)
+    recording.compact()
     return recording
 
 

@@ -21,7 +21,7 @@ def match(ops: pl.DataFrame, calls: pl.DataFrame) -> Matched:
     found, by_order = np.full(len(ops), -1), 0
     wanted, offered = ints(ops, "correlation"), ints(calls, "correlation")
     of_op, of_call = ints(ops, "process"), ints(calls, "process")
-    for process in ops["process"].fill_null(-1).unique():
+    for process in ops.select(pl.col("process").unique().fill_null(-1)).to_series():
         mine, rows = np.flatnonzero(of_op == process), np.flatnonzero((of_call == process) & (offered >= 0))
         if len(rows):
             rows = rows[np.argsort(offered[rows], kind="stable")]

@@ -7,13 +7,26 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from tracekit.analysis.frames import DURATION, beside, ids, ints, ordered, per_name, side_by_side, taken, taken_rows
+from tracekit.analysis.frames import (
+    DURATION,
+    ROW,
+    beside,
+    column_of,
+    factorized,
+    ids,
+    ints,
+    ordered,
+    per_name,
+    side_by_side,
+    taken,
+    taken_rows,
+)
 from tracekit.analysis.intervals import Ints, Nest, pick
 from tracekit.analysis.linking import collection_gaps, launches, polling, repairs, vocabulary
 from tracekit.analysis.linking.threads import Threads, extent, inside
 from tracekit.model.frameworks import Framework
 from tracekit.model.manifest import RUNNER_PREFIX
-from tracekit.model.schema import Recording
+from tracekit.model.schema import Recording, compact
 
 CALL_TIES: list[str | pl.Expr] = [-DURATION, "process", "thread", "correlation", "name"]
 _SPAN_KIND = pl.Enum(["range", "op"])
@@ -23,7 +36,7 @@ class Spans:
     """The calls of ranges and ops, numbered, and which of them was open when."""
 
     def __init__(self, placed: pl.DataFrame) -> None:
-        self.calls = placed.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int64))
+        self.calls = placed.with_columns(id=pl.int_range(pl.len(), dtype=ROW))
         starts, ends = extent(placed)
         parents = Nest(starts, ends).parents
         self._nests = {}
@@ -32,7 +45,7 @@ class Spans:
             self._nests[kind] = Nest(starts[numbers], ends[numbers]), numbers
         lent = np.flatnonzero((parents < 0) & (ints(placed, "at") != ints(placed, "owner_at")))
         parents[lent] = self.innermost("range", ints(placed, "owner_at")[lent])
-        self.calls = self.calls.with_columns(parent=ids(parents))
+        self.calls = self.calls.with_columns(parent=ids(parents, ROW))
 
     def innermost(self, kind: str, at: Ints) -> Ints:
         nest, numbers = self._nests[kind]
@@ -49,7 +62,8 @@ class Spans:
         """Add `range_call` and `op_call` to placed events."""
         at = ints(events, "at")
         ranges = self.range_at(at, ints(events, "owner_at"))
-        return events.with_columns(range_call=ids(ranges), op_call=ids(self.innermost("op", at)))
+        calls = pl.DataFrame({"range_call": ids(ranges, ROW), "op_call": ids(self.innermost("op", at), ROW)})
+        return beside(events, compact(calls))
 
     def outermost_op(self, op_calls: pl.Series) -> pl.Series:
         """The one that the user called. Autograd's nodes are not the user's."""
@@ -90,8 +104,8 @@ class Links(Struct, frozen=True, dict=True):
 
     @cached_property
     def is_pytorch(self) -> bool:
-        names = (frame["name"].unique().cast(pl.String) for frame in (self.gpu_ops, self.spans.calls))
-        return any(each.str.contains_any(list(_OF_PYTORCH)).any() for each in names)
+        names = (name for frame in (self.gpu_ops, self.spans.calls) for name in factorized(frame["name"])[0] if name)
+        return any(sign in name for name in names for sign in _OF_PYTORCH)
 
     @cached_property
     def range_families(self) -> pl.DataFrame:
@@ -117,7 +131,7 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
     api_call, by_order = launches.match(ops, calls)
     if repaired is None and recording.profiler.has_clock and (repaired := repairs.of(ops, calls, api_call)):
         return link(replace(recording, gpu_ops=repaired.ops.drop("gpu")), repaired)
-    ops = ops.with_columns(api_call=ids(api_call), leading=launches.is_first_of_launch(api_call))
+    ops = ops.with_columns(api_call=ids(api_call, ROW), leading=launches.is_first_of_launch(api_call))
     threads.find_owners(spans, ops.lazy().select("name", "gpu", at=pl.lit(calls["at"]).gather(pl.col("api_call"))))
 
     spans, calls = threads.own(spans), threads.own(calls)
@@ -125,17 +139,18 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
     runner = spans.filter(pl.col("name").cat.starts_with(RUNNER_PREFIX), ~is_operator)
     numbered = Spans(spans.filter(~inside(runner, spans)) if len(runner) else spans)
     calls = numbered.attribute(calls).with_columns(
-        id=pl.int_range(pl.len(), dtype=pl.Int64),
+        id=pl.int_range(pl.len(), dtype=ROW),
         launch=launches.is_launch(api_call, len(calls)),
     )
     of_launch = calls.select(
         "at", "range_call", "op_call", "role", api="name", launch_ns="start_ns", launched_ns="end_ns"
     )
     ops = beside(ops, taken_rows(of_launch, ops["api_call"]))
-    ops = ops.with_columns(op=numbered.names(ops["op_call"]))
+    ops = ops.with_columns(op=numbered.names(column_of(ops, "op_call")))
     ops = ops.with_columns(owner_at=taken(calls["owner_at"], ops["api_call"]) if threads.has_owners else "at")
     if len(runner):
         calls, ops = calls.filter(~inside(runner, calls)), ops.filter(~inside(runner, ops))
+    ops = compact(ops)
     is_jax = recording.profiler.framework is Framework.JAX or spans["name"].cat.starts_with("XlaModule").any()
     without_work = launches.without_work(calls)
     warnings = (repaired.warnings if repaired else []) + launches.warnings(ops, len(without_work), by_order)
@@ -152,10 +167,21 @@ def _host_events(recording: Recording) -> tuple[Threads, pl.DataFrame, pl.DataFr
     spans = ordered(threads.locate(spans), "at", [-DURATION, "kind", is_aten, "name", "inputs"])
     # A recording's rows may be in any order. In this one the two frames share their memory.
     recording.spans = spans.with_columns(kind="stated_kind").select(recording.spans.columns)
-    calls = recording.api_calls.with_row_index("row")
+    return threads, spans.drop("stated_kind"), threads.locate(_calls(recording))
+
+
+def _calls(recording: Recording) -> pl.DataFrame:
+    """In order of time, without mere queries. The recording's rows begin with these, and share their memory."""
+    calls = recording.api_calls
     calls = calls.with_columns(role=per_name(calls["name"], vocabulary.api_role, vocabulary.ROLE))
-    calls = polling.as_syncs(calls.filter(pl.col("role") != "query"))
-    return threads, spans.drop("stated_kind"), threads.locate(ordered(calls, "start_ns", CALL_TIES))
+    is_query = (calls["role"] == "query") | (calls["role"] == "poll")
+    acting = ordered(calls.filter(~is_query), "start_ns", CALL_TIES)
+    calls = pl.concat([acting, calls.filter(is_query)])
+    recording.api_calls = calls.drop("role")
+    acting = acting.with_row_index("row")
+    if len(spins := polling.spins(calls.with_row_index("row"))):
+        return ordered(pl.concat([acting, spins]), "start_ns", CALL_TIES)
+    return acting
 
 
 def _classify(spans: pl.DataFrame) -> pl.DataFrame:

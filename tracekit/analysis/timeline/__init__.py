@@ -125,4 +125,4 @@ def _replayed_op_id(twin_op_id: pl.Series, graph_launch: pl.Series) -> pl.Series
     """Each replay of a graph is another call of the twin's op, so the id is made of both. It is negative, which the
     ids of recorded calls never are.
     """
-    return -1 - (graph_launch * 2**32 + twin_op_id)
+    return -1 - (graph_launch.cast(pl.Int64) * 2**32 + twin_op_id)

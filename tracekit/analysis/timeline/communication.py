@@ -16,14 +16,14 @@ def collectives(links: Links) -> pl.Series:
     on the copy engines has no kernel at all.
     """
     ops = links.gpu_ops
-    found = per_name(ops["name"], lambda name: classifier.classify(name).collective, pl.String).alias("collective")
+    found = per_name(ops["name"], lambda name: classifier.classify(name).collective, pl.Categorical).alias("collective")
     says_nothing = per_name(ops["name"], lambda name: classifier.classify(name).category == "other", pl.Boolean)
     is_unsure = found.is_in(["other", "send_recv"]) | (pl.col("direction") == "PtoP") | (IS_KERNEL & says_nothing)
     rows = ops.select(is_unsure.fill_null(False).arg_true()).to_series()
     if len(rows) and len(links.spans.calls):
         by_span = _named_by_spans(links, ops.select("op_call", "range_call")[rows])
         found = found.scatter(rows, by_span.fill_null(found.gather(rows)))
-    return found.cast(pl.Categorical)
+    return found
 
 
 def _named_by_spans(links: Links, ops: pl.DataFrame) -> pl.Series:
@@ -32,4 +32,6 @@ def _named_by_spans(links: Links, ops: pl.DataFrame) -> pl.Series:
         around.append(taken(links.spans.calls["parent"], around[-1]))
     # The outermost is the one that the user called.
     names = [links.spans.names(calls) for calls in (*reversed(around), ops["range_call"])]
-    return pl.select(pl.coalesce(per_name(each, classifier.collective_of_op, pl.String) for each in names)).to_series()
+    return pl.select(
+        pl.coalesce(per_name(each, classifier.collective_of_op, pl.Categorical) for each in names)
+    ).to_series()

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracekit.analysis.frames import ids, ints
+from tracekit.analysis.frames import ROW, beside, ids, ints, taken_rows
 from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, split_at
 from tracekit.analysis.linking.links import Links
 from tracekit.analysis.linking.threads import extent
@@ -76,18 +76,18 @@ def explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activi
     stall[: len(charges.stall)] = charges.stall
     since_launch_ns = pieces.start_ns - ints(ops, "launch_ns")[op_after]
     since_launch_ns[len(op_after) - len(waiting.op_after) :] = 0
-    return pl.DataFrame(
+    idle = pl.DataFrame(
         {
-            "gpu": ints(ops, "gpu")[op_after],
-            "after": op_after,
+            "after": pl.Series(op_after).cast(ROW),
             "start_ns": pieces.start_ns,
             "end_ns": pieces.end_ns,
             "cause": pl.Series(pieces.cause).cat.to(pl.Enum(IDLE_CAUSES)),
-            "stall": ids(stall),
+            "stall": ids(stall, ROW),
             "at": ints(ops, "at")[op_after] + since_launch_ns,
-            "owner_at": ints(ops, "owner_at")[op_after] + since_launch_ns,
         }
     )
+    owner_at = pl.Series(ints(ops, "owner_at")[op_after] + since_launch_ns) if links.threads.has_owners else "at"
+    return beside(taken_rows(ops[["gpu"]], idle["after"]), idle.with_columns(owner_at=owner_at))
 
 
 def _find_gaps(links: Links) -> _Gaps:

@@ -61,12 +61,12 @@ def _queue_depth(ops: pl.DataFrame) -> pl.Series:
     depth = np.full(len(ops), -1)
     gpus, known = ints(ops, "gpu"), ops["api_call"].is_not_null().to_numpy()
     launched, starts = ints(ops, "launched_ns"), ints(ops, "start_ns")
-    for gpu in ops["gpu"].unique():
+    for gpu in range(gpus.max(initial=-1) + 1):
         rows = np.flatnonzero((gpus == gpu) & known)
         by_launch = rows[np.argsort(launched[rows], kind="stable")]
         times = launched[by_launch]
         depth[by_launch] = np.maximum(count_at_or_before(times, times) - count_at_or_before(starts[rows], times), 0)
-    return ids(depth)
+    return ids(depth, pl.Int32)
 
 
 def were_blocking(ops: pl.DataFrame) -> bool:

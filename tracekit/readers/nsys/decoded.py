@@ -5,16 +5,19 @@ Neither polars nor the schema is imported here, so that decoding can go on while
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    import polars as pl
+
 NULL = -(2**63)  # In a column, a value that the report lacks.
 Column = NDArray[np.signedinteger[Any]]
 Table = dict[str, Column]
-Id = TypeVar("Id", int, Column)
-_ID_BITS = 24  # A global id is a machine, a process and a thread; the last two have 24 bits each.
+Id = TypeVar("Id", int, "pl.Expr")
+_IDS = 1 << 24  # A global id is a machine, a process and a thread; the last two have 24 bits each.
 
 _GPU_EVENT = ("start", "end", "correlationId", "deviceId", "streamId", "globalPid")
 LAUNCH = ("gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
@@ -86,7 +89,7 @@ class Context:
 
 
 def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: None) -> Events:
-    """Join parts, and tell `on_part` how many have come. Columns shrink to the narrowest type that holds them."""
+    """Join parts, and tell `on_part` how many have come. Columns of 64 bits shrink to a type that holds them."""
     whole = Events()
     pieces: dict[str, dict[str, list[Column]]] = {}  # By table and column.
     for done, part in enumerate(parts, 1):
@@ -106,17 +109,19 @@ def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: No
 
 
 def _narrowed(values: Column) -> Column:
+    if values.dtype != np.int64:
+        return values
     # numpy picks a signed type only for a negative number, and one that holds -1 - n also holds n.
     most_negative = min(int(values.min()), -1 - int(values.max()))
     return values.astype(np.min_scalar_type(most_negative), copy=False)
 
 
 def process_of(global_id: Id) -> Id:
-    return thread_of(global_id >> _ID_BITS)
+    return thread_of(global_id // _IDS)
 
 
 def thread_of(global_id: Id) -> Id:
-    return global_id & (1 << _ID_BITS) - 1
+    return global_id % _IDS
 
 
 def text(raw: bytes) -> str:

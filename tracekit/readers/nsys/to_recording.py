@@ -63,11 +63,11 @@ class _Names:
         self._strings, self.missing = context.strings, 0
 
     def of(self, ids: pl.Series, default: str | None = _UNNAMED) -> pl.Series:
-        used = ids.unique().drop_nulls().sort()
+        used = ids[ids.arg_unique()].drop_nulls().sort()
+        rows = used.search_sorted(ids)
         found = [self._strings.get(id) for id in used]
         self.missing += found.count(None)
         names = pl.Series([_UNNAMED if name is None else text(name) for name in found] + [default], dtype=schema.NAME)
-        rows = used.search_sorted(ids)
         return names[rows.set(ids.is_null(), len(used)) if ids.null_count() else rows]
 
 
@@ -75,12 +75,11 @@ def _table(events: Events, name: str) -> pl.DataFrame:
     columns = events.tables.pop(name, None) or {column: np.empty(0, np.int64) for column in COLUMNS[name]}
     gaps = [column for column, values in columns.items() if values.min(initial=0) == NULL]
     frame = pl.DataFrame(columns).with_columns(pl.when(pl.col(column) != NULL).then(column) for column in gaps)
+    frame = schema.compact(frame)
     id_column = "globalPid" if "globalPid" in columns else "globalTid"
-    global_id = columns[id_column].astype(np.int64, copy=False)
+    global_id = pl.col(id_column).cast(pl.Int64)
     parts = {"process": process_of(global_id)} | ({"thread": thread_of(global_id)} if id_column == "globalTid" else {})
     frame = frame.with_columns(pl.col("start", "end", id_column).cast(pl.Int64), **parts)
-    if id_column in gaps:
-        frame = frame.with_columns(pl.when(pl.col(id_column).is_not_null()).then(pl.col(*parts)).name.keep())
     return frame.rename({"start": "start_ns", "end": "end_ns"})
 
 
@@ -117,16 +116,20 @@ def _gpu_ops(events: Events, names: _Names) -> pl.DataFrame:
         part("memset", _table(events, "memsets"), name=pl.lit("Memset"), target_memory=named("memKind", _MEMORY)),
         part("graph", _table(events, "graphs"), name=pl.lit("Graph")),
     ]
-    ops = pl.concat(parts)
+    ops = schema.compact(pl.concat(parts))
+    del kernels, parts
     # The analysis needs this order, and would otherwise keep a sorted copy.
-    return ops[np.argsort(ops["start_ns"].to_numpy(), kind="stable")]
+    order = np.argsort(ops["start_ns"].to_numpy(), kind="stable")
+    ops = ops.rechunk()
+    return ops[order]
 
 
 def _threads(hosts: list[pl.DataFrame], context: Context) -> pl.DataFrame:
     """Only those with events: a report names every thread on the machine."""
+    ids = pl.concat(events.select(pl.col("globalTid").rle().struct.field("value")) for events in hosts)["value"]
     rows = [
         (process_of(id), thread_of(id), text(name))
-        for id in pl.concat([events["globalTid"].rle().struct.field("value") for events in hosts]).drop_nulls().unique()
+        for id in ids.drop_nulls().unique()
         if (name := context.strings.get(context.thread_names.get(id, -1)))
     ]
     return pl.DataFrame(rows, schema=schema.THREADS, orient="row")

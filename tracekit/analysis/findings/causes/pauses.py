@@ -50,8 +50,10 @@ def checkpoint_saves(step: Inspection) -> Iterator[Proposal]:
 
 def _is_save(step: Inspection, run: downloads.Run) -> bool:
     """torch.save copies each storage as a row of bytes. Other savers copy all tensors first, and then write them."""
-    nbytes = step.nodes.numbers("bytes")[run.copies]
-    if len(run.copies) < _FEWEST_TENSORS or nbytes.sum() < BULK_BYTES:
+    if len(run.copies) < _FEWEST_TENSORS:
+        return False
+    nbytes = step.nodes.frame["bytes"][run.copies].to_numpy()
+    if nbytes.sum() < BULK_BYTES:
         return False
     if (step.tensors.elements[run.copies] == nbytes).all():
         return True

@@ -19,7 +19,7 @@ _ABOVE_ANY_TAG = 1 << 16
 _OPTIONS_MAX_BYTES = 4 << 20  # Before the data stand only the options, with the environment.
 
 Contents = message({"sections": (1, [{"name": (1, BYTES), "offset": (2, INT), "size": (3, INT)}])})
-_Offsets = message({"codec": (1, BYTES), "strings": (2, INT)})
+Offsets = message({"codec": (1, BYTES), "strings": (2, INT)})
 
 
 class Frame(NamedTuple):
@@ -44,7 +44,7 @@ def frames(file: BinaryIO) -> Frames:
     sections = _sections(file, int.from_bytes(trailer[:8], "little"), trailer_at)
     if not {b"Raw Sampling Data", b"Sampling Data Offsets"} <= sections.keys():
         raise Unexpected("it has no section of sampling data")
-    offsets = _Offsets.FromString(_read(file, *sections[b"Sampling Data Offsets"]))
+    offsets = Offsets.FromString(_read(file, *sections[b"Sampling Data Offsets"]))
     if offsets.codec != b"lz4":
         raise Unexpected("its events are not compressed with LZ4")
     start, size = sections[b"Raw Sampling Data"]
