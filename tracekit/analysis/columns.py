@@ -38,5 +38,10 @@ def filled(numbers: pl.Series, value: int) -> pl.Series:
     return numbers.zip_with(numbers == numbers, pl.Series([value], dtype=numbers.dtype))
 
 
+def only_where(flags: Bools, column: pl.Series) -> pl.Series:
+    """Null everywhere else."""
+    return column.zip_with(pl.Series(flags), nulls(column.name, column.dtype, len(column)))
+
+
 def nulls(name: str, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
     return pl.Series(name, [None], dtype).new_from_index(0, length)

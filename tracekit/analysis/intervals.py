@@ -25,7 +25,7 @@ def pick(values: Ints, index: Ints, default: int = -1) -> Ints:
 
 
 def sorted_distinct(values: Ints) -> Ints:
-    """As `np.unique`, whose hash table takes a hundred times as long on many times that are nearly in order."""
+    """As `np.unique`, which imports `numpy.ma`, and takes a hundred times as long on many times nearly in order."""
     values = np.sort(values, kind="stable")
     return values[run_starts(values)]
 

@@ -5,12 +5,12 @@ efficiency.csv is from an H100 (benchmarks/efficiency.py). Other GPUs are taken 
 
 import csv
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 Reals = NDArray[np.float64]
@@ -27,8 +27,7 @@ _UNITS = {
 _PINNED_BYTES_S = {7: 13e9, 8: 26e9, 9: 52e9}
 
 
-@dataclass(frozen=True)
-class KernelTimes:
+class KernelTimes(Struct, frozen=True):
     device: Mapping[str, Any]  # A row of the `devices` table.
 
     @property

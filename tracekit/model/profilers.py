@@ -1,7 +1,8 @@
 """What each profiler's recordings can hold, and how a user asks it for more. Whatever a frame shows is not repeated."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from tracekit.model.frameworks import Framework
 
@@ -10,8 +11,7 @@ _TORCH_RANGE = 'with torch.cuda.nvtx.range("name"):'  # On ROCm it opens a ROCTx
 _NVTX_RANGE = 'nvtxRangePush("name"); … nvtxRangePop();'
 
 
-@dataclass(frozen=True)
-class Profiler:
+class Profiler(Struct, frozen=True):
     name: str  # As an export keeps it.
     has_clock: bool = True  # Without one it has counters and durations, but no timeline, copies or memsets.
     overhead: Literal["torch", "nsys"] = "nsys"  # Whose measured cost to the host the replay takes out.

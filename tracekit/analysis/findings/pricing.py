@@ -187,5 +187,5 @@ def _finding(
         family=proposal.family,
         platform=context.timeline.platform,
         rank=context.rank,
-        events=tuple(events.select("start_ns", "end_ns")[heaviest].rows()),
+        events=tuple(events["start_ns", "end_ns"][heaviest].rows()),
     )

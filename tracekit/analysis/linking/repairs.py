@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
-from tracekit.analysis.intervals import Ints
+from tracekit.analysis.intervals import Ints, sorted_distinct
 from tracekit.model import units
 
 _CLOCKS_NS = 20_000  # The clocks of a sound trace agree better than this.
@@ -62,7 +62,7 @@ def _early_ns(ops: pl.DataFrame, calls: pl.DataFrame, api_call: Ints) -> Ints:
     lead_ns = ints(calls, "start_ns")[api_call] - start_ns
     early = np.flatnonzero((lead_ns > _CLOCKS_NS) & (api_call >= 0))
     gpu = ints(ops, "gpu")
-    for each in np.unique(gpu[early]):
+    for each in sorted_distinct(gpu[early]):
         own = early[gpu[early] == each]
         if len(own) >= _FEWEST_EARLY:
             call_ns = np.median(ints(calls, "end_ns")[api_call[own]] - ints(calls, "start_ns")[api_call[own]])

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import DURATION, ids, ints, per_name, taken
-from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, union
+from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, run_starts, union
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.autograd_owners import Owners
 from tracekit.errors import TracekitError
@@ -33,21 +33,18 @@ def inside(spans: pl.DataFrame, events: pl.DataFrame) -> Bools:
     return covered(starts, ends, ints(events, "at")) | covered(starts, ends, ints(events, "owner_at"))
 
 
+def _runs(events: pl.DataFrame) -> Ints:
+    """The first of each run of events on one thread."""
+    return run_starts(ints(events, "process"), ints(events, "thread"))
+
+
 class Threads:
     def __init__(self, recording: Recording) -> None:
         hosts = [recording.api_calls, recording.spans, recording.python_calls]
-        self.lanes = (
-            pl.concat(frame.select(pl.struct(_THREAD).rle().struct.field("value")).to_series() for frame in hosts)
-            .struct.unnest()
-            .unique()
-            .sort(_THREAD)
-            .with_columns(lane=pl.int_range(pl.len(), dtype=pl.Int64))
-        )
-        bounds = pl.concat(
-            frame.select(pl.min("start_ns"), pl.max("end_ns"))
-            for frame in (*hosts, recording.gpu_ops, recording.overhead)
-        )
-        self.origin_ns, last_ns = bounds.select(pl.min("start_ns"), pl.max("end_ns")).fill_null(0).row(0)
+        threads = pl.concat(frame[_THREAD][_runs(frame)] for frame in hosts).unique().sort(_THREAD)
+        self.lanes = threads.hstack([pl.Series("lane", np.arange(len(threads)))])
+        timed = pl.concat(frame["start_ns", "end_ns"] for frame in (*hosts, recording.gpu_ops, recording.overhead))
+        self.origin_ns, last_ns = timed.select(pl.min("start_ns").fill_null(0), pl.max("end_ns").fill_null(0)).row(0)
         self.width_ns: int = last_ns - self.origin_ns + 2
         if self.width_ns * (len(self.lanes) + 1) >= 2**63:
             raise TracekitError("the trace's threads are on different clocks, years apart; record it again")
@@ -69,9 +66,9 @@ class Threads:
 
     def locate(self, events: pl.DataFrame) -> pl.DataFrame:
         """Add `at`."""
-        runs = events.select(pl.struct(_THREAD).rle().alias("run")).unnest("run").unnest("value")
-        runs = runs.join(self.lanes, on=_THREAD, how="left", nulls_equal=True, maintain_order="left")
-        at = np.repeat(ints(runs, "lane") * self.width_ns - self.origin_ns, ints(runs, "len"))
+        firsts = _runs(events)
+        runs = events[_THREAD][firsts].join(self.lanes, on=_THREAD, how="left", nulls_equal=True, maintain_order="left")
+        at = np.repeat(ints(runs, "lane") * self.width_ns - self.origin_ns, np.diff(firsts, append=len(events)))
         at += ints(events, "start_ns")
         return events.with_columns(at=at)
 

@@ -51,7 +51,7 @@ class Origins:
         if self.modules.is_empty and self._recording.python_calls.is_empty():
             return pl.DataFrame([nulls(name, dtype, len(events)) for name, dtype in _PLACE.items()])
         at = self._in_forward_pass(at)
-        return self.stacks.around(at, owner_at).with_columns(module=self.modules.path_at(at))
+        return self.stacks.around(at, owner_at).hstack([self.modules.path_at(at).alias("module")])
 
     def layers(self, events: pl.DataFrame) -> pl.Series:
         """The index of the layer that each event's module is in."""

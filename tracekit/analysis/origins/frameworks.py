@@ -62,7 +62,7 @@ def detect(recording: Recording, links: Links) -> Framework:
 
 
 def _distinct(names: pl.Series) -> list[str]:
-    return names.unique().drop_nulls().to_list()
+    return [name for name in names.unique().to_list() if name is not None]
 
 
 def _any(pattern: str, names: Iterable[str]) -> bool:

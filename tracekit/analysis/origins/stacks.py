@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_known, only_where
 from tracekit.analysis.frames import DURATION, ids, ordered, per_name, taken
 from tracekit.analysis.intervals import Ints, Nest, pick
 from tracekit.analysis.linking.threads import Threads, extent
@@ -82,11 +83,10 @@ class Stacks:
         user, user_at = self._user.innermost(at)
         library, library_at = self._library.innermost(at)
         caller, called_at = self._called_by_user.innermost(at, "caller")
-        return pl.select(
-            source=pl.coalesce(user, library),
-            line=pl.when(pl.Series(called_at > user_at)).then(per_name(caller, _line_of, pl.Int64)),
-            library_source=pl.when(pl.Series(library_at > user_at)).then(library),
-        )
+        source = user.zip_with(pl.Series(is_known(user)), library)
+        line = only_where(called_at > user_at, per_name(caller, _line_of, pl.Int64))
+        library = only_where(library_at > user_at, library)
+        return pl.DataFrame([source.alias("source"), line.alias("line"), library.alias("library_source")])
 
 
 def _line_of(frame: str) -> int | None:

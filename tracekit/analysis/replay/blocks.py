@@ -58,7 +58,7 @@ def blocks_of(graph: StepGraph, alone: Ints | None = None) -> Blocks:
     def as_block(edges: Ints) -> Ints:
         named = (edges != NONE) & (edges != EVERY_STREAM)
         turns_back, node = np.divmod(np.where(named, edges, 0), size)
-        return np.select([named, edges == NONE], [turns_back * len(first) + block_of[node], NO_EDGE], EVERY_STREAM)
+        return np.where(named, turns_back * len(first) + block_of[node], np.where(edges == NONE, NO_EDGE, EVERY_STREAM))
 
     return Blocks(
         first=first,

@@ -9,7 +9,7 @@ import polars as pl
 
 from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Intervals, Ints, last_at_or_before, pick
+from tracekit.analysis.intervals import Intervals, Ints, last_at_or_before, pick, sorted_distinct
 from tracekit.analysis.replay.step_graph import EVERY_STREAM
 
 _CLOCKS_NS = 5_000  # The host's clock and the GPU's agree to about this.
@@ -55,7 +55,7 @@ def awaited(nodes: pl.DataFrame) -> Ints:
     waited = pick(streams.end_ns, found) > ints(nodes, "called_ns")[stalls]
     found = np.where(is_copy | (is_done & ~waited), last_launch, found)
     told = ints(nodes, "told_lane")[stalls]
-    for lane in np.unique(told[(told >= 0) & (told < len(streams.nodes))]):
+    for lane in sorted_distinct(told[(told >= 0) & (told < len(streams.nodes))]):
         found[told == lane] = streams.last_launched(lane, stalls[told == lane])
     edges[stalls] = np.where(api.str.contains("Device|Ctx|Thread|Free").to_numpy(), EVERY_STREAM, found)
     return edges
@@ -92,7 +92,7 @@ def held_by(nodes: pl.DataFrame, waits: pl.DataFrame) -> Ints:
     # An op that a stream was told to wait for is one that had ended when that stream's next op began.
     position = np.searchsorted(np.maximum.accumulate(ints(nodes, "called_ns")), ints(waits, "start_ns"))
     waiter, told = np.append(ops, -1)[np.searchsorted(ops, position)], ints(waits, "told_lane")
-    for lane in np.unique(told[told >= 0]):
+    for lane in sorted_distinct(told[told >= 0]):
         own = streams.nodes[lane]
         waiter[told == lane] = np.append(own, -1)[np.searchsorted(own, position[told == lane])]
     position, waiter = position[waiter >= 0], waiter[waiter >= 0]

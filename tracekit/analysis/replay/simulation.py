@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from tracekit.analysis.intervals import sorted_distinct
 from tracekit.analysis.replay.blocks import NO_EDGE, blocks_of
 from tracekit.analysis.replay.step_graph import EVERY_STREAM, StepGraph
 
@@ -108,7 +109,7 @@ class RankRun:
 
     def actors(self) -> list[Iterator[int]]:
         """Each yields a number that grows whenever it gets further."""
-        return [self._host(), *map(self._stream, np.unique(self.blocks.stream).tolist())]
+        return [self._host(), *map(self._stream, sorted_distinct(self.blocks.stream).tolist())]
 
     def _host(self) -> Iterator[int]:
         blocks, ends_ns, now_ns = self.blocks, self._gpu_end_ns, 0.0

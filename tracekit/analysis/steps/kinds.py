@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.analysis.intervals import Bools, Ints
+from tracekit.analysis.intervals import Bools, Ints, sorted_distinct
 
 _OTHER_SIZE = 1.2  # Steps whose launches differ by this factor may be of different kinds.
 _SAME_WORK = 0.5  # Of the usual step's launches are of kernels that another step of its kind has too.
@@ -23,7 +23,7 @@ class Steps(NamedTuple):
 
 def of(steps: Steps) -> Ints:
     """Numbered by their share of the time. A kind that has a single step comes last."""
-    sizes = np.unique(steps.launches)
+    sizes = sorted_distinct(steps.launches)
     begins_group = sizes[1:] > _OTHER_SIZE * sizes[:-1] + 2
     group = np.append(0, np.cumsum(begins_group))[np.searchsorted(sizes, steps.launches)]
     group = _with_variations(_with_updates(group, steps.updates), steps)
@@ -56,7 +56,7 @@ def _with_variations(group: Ints, steps: Steps) -> Ints:
         kernels = steps.kernels_of(example)
         return len(kernels) > 0 and bool(np.isin(kernels, steps.kernels_of(nth)).mean() >= _SAME_WORK)
 
-    varied = np.isin(group, [other for other in np.unique(group) if other != usual and is_variation(other)])
+    varied = np.isin(group, [other for other in sorted_distinct(group) if other != usual and is_variation(other)])
     if np.count_nonzero(varied & (group < usual)) == 1:  # The recording cut it short.
         varied &= group > usual
     if np.count_nonzero(group == group[0]) == 1 and group[0] != usual:  # The first step set something up.

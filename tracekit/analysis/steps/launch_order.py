@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import DURATION, ints, ordered
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.timeline import Timeline
@@ -20,8 +21,8 @@ class LaunchOrder:
 
     def __init__(self, timeline: Timeline) -> None:
         ops = timeline.gpu_ops
-        is_kernel = ops["kind"].is_in(["kernel", "graph"]).to_numpy()
-        computes = is_kernel & ops["collective"].is_null().to_numpy()
+        is_kernel = is_among(ops["kind"], "kernel", "graph")
+        computes = is_kernel & ~is_known(ops["collective"])
         call = ints(ops, "api_call") + 1
         leading_call = call[ops["leading"].to_numpy()]
         launches = ops.select(_COLUMNS).with_row_index("row").filter(ops["leading"])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracekit.analysis.intervals import Bools, Ints
+from tracekit.analysis.intervals import Bools, Ints, sorted_distinct
 
 _MOST_ANCHORS = 24  # Of each kind of key: the rarest, no two equally frequent.
 _MOST_IN_A_STEP = 6  # Times that an anchor may come in one step.
@@ -72,7 +72,7 @@ def _anchors(keys: Ints) -> Iterator[Ints]:
     counts = np.bincount(keys)
     by_key = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")  # Narrow numbers sort quickly.
     ends = np.cumsum(counts)
-    for count in np.unique(counts[counts > 1])[:_MOST_ANCHORS]:
+    for count in sorted_distinct(counts[counts > 1])[:_MOST_ANCHORS]:
         same = np.flatnonzero(counts == count)
         # Start-up may launch a kernel just as often as the loop does another, so try the one that comes last, too.
         comes_last = same[by_key[ends[same] - 1].argmax()]
@@ -129,7 +129,7 @@ def _hold_the_same(names: Ints, cuts: Ints, alike: Ints, length: int) -> bool:
         before = names[max(start - length + len(after), 0) : start]
         pairs = [(stretch(0), np.append(after, before))]
     else:
-        chosen = np.unique(np.linspace(0, len(alike) - 2, _SAMPLES).astype(int))
+        chosen = sorted_distinct(np.linspace(0, len(alike) - 2, _SAMPLES).astype(int))
         pairs = [(stretch(nth), stretch(nth + 1)) for nth in chosen]
     return bool(np.median([_differing(first, second) for first, second in pairs]) <= 2 * _UNLIKE * length)
 

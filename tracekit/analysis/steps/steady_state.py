@@ -5,7 +5,7 @@ import polars as pl
 
 from tracekit.analysis.columns import is_among
 from tracekit.analysis.frames import ints, per_name
-from tracekit.analysis.intervals import Bools, Ints
+from tracekit.analysis.intervals import Bools, Ints, sorted_distinct
 from tracekit.analysis.steps import kinds, pauses, serving
 from tracekit.analysis.steps.launch_order import LaunchOrder
 from tracekit.analysis.timeline import Timeline
@@ -25,10 +25,11 @@ def describe(timeline: Timeline, order: LaunchOrder, steps: pl.DataFrame, rollup
     `kind`, `warmup` and `one_off`.
     """
     threads = timeline.links.threads
-    steps = steps.drop("launches").hstack(rollup.per_call(steps)).with_columns(own_launches=steps["launches"])
-    steps = steps.with_columns(threads.thread_of(steps["since"]), lane=pl.col("since") // threads.width_ns)
-    steps = steps.sort("process", "since")
-    steps = steps.with_columns(**{field: _of_batch(steps, field) for field in serving.Batch._fields})
+    steps = steps.sort("process", "since").rename({"launches": "own_launches"})
+    batch = {field: _of_batch(steps, field) for field in serving.Batch._fields}
+    steps = steps.hstack(rollup.per_call(steps)).with_columns(
+        threads.thread_of(steps["since"]), lane=pl.col("since") // threads.width_ns, **batch
+    )
     steps = _classified(timeline, order, _timed(timeline, order, steps))
     steps = steps.join(timeline.links.ranks, on="process", how="left", maintain_order="left")
     return steps.with_columns(steady=~pl.col("warmup") & ~pl.col("one_off"), served=pl.col("stage").is_not_null())
@@ -136,7 +137,7 @@ def _warmup_and_one_offs(steps: pl.DataFrame, kind: Ints) -> tuple[Bools, Bools]
     warmup = np.logical_and.accumulate(of_own_kind | _slower_than_like(time_ns, like))
     warmup[-1] = False
     one_off = of_own_kind & ~warmup
-    for each in np.unique(like):
+    for each in sorted_distinct(like):
         own = np.flatnonzero((like == each) & ~warmup)
         own = own[follows[own]] if follows[own].any() else own
         one_off[own] |= pauses.one_offs(period_ns[own], launches[own])
@@ -148,7 +149,7 @@ def _warmup_and_one_offs(steps: pl.DataFrame, kind: Ints) -> tuple[Bools, Bools]
 
 def _slower_than_like(time_ns: Ints, like: Ints) -> Bools:
     slow = np.zeros(len(time_ns), np.bool_)
-    for each in np.unique(like):
+    for each in sorted_distinct(like):
         own = time_ns[like == each]
         slow[like == each] = own > pauses.SLOWER * pauses.usual_ns(own[len(own) // 2 :])
     return slow

@@ -11,13 +11,16 @@ from tracekit.model import tables
 from tracekit.model.tables.declaration import Part, Stack
 
 PEAK = Part("memory_peak", Stack())
+_PEAK = dict.fromkeys(["rank", "peak_memory_bytes", "peak_memory_at_ns", "reserved_memory_bytes"], pl.Int64)
 _MAKER = ["module", "op", "phase"]
 
 
 def highest(analysis: TraceTables) -> pl.DataFrame:
     """The row of the rank with the highest peak; one of nulls if no memory was recorded."""
-    peaks = analysis.rows(PEAK).sort("peak_memory_bytes", "rank", descending=[True, False])
-    return peaks.head(1) if len(peaks) else peaks.clear(1)
+    peaks = analysis.rows(PEAK)
+    if peaks.is_empty():
+        return pl.DataFrame([{}], schema=_PEAK)
+    return peaks.sort("peak_memory_bytes", "rank", descending=[True, False]).head(1)
 
 
 def _placed(timeline: Timeline) -> pl.DataFrame:
@@ -36,6 +39,8 @@ def _peak(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def peak_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
+    if analysed.timeline.recording.allocations.is_empty():
+        return pl.DataFrame(schema=_PEAK)
     events = _placed(analysed.timeline)
     peak = _peak(events).select(
         "rank", "process", "device", peak_memory_bytes="allocated_bytes", peak_memory_at_ns="start_ns"

@@ -5,6 +5,7 @@ covers a run of segments, and its total is a difference of two running sums.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -59,6 +60,7 @@ def outermost(calls: pl.DataFrame, by: str = "name") -> pl.DataFrame:
     return joined.filter(~inside_owners.fill_null(False)).drop("opened", "closed").sort("id")
 
 
+@cache
 def _work_figures() -> list[pl.Expr]:
     """Those that are the same for ops that are alike."""
     counts = {
@@ -72,6 +74,7 @@ def _work_figures() -> list[pl.Expr]:
     return [*(column.cast(pl.Int64).alias(name) for name, column in counts.items()), *roofline.addends()]
 
 
+@cache
 def _launch_figures() -> list[pl.Expr]:
     return [*launch_queue.addends(), *(column.fill_null(_NONE).alias(name) for name, column in _MAXIMA.items())]
 
@@ -118,13 +121,16 @@ class Rollup:
         idle_ns, cause = ints(timeline.idle, DURATION), timeline.idle["cause"].to_physical().to_numpy()
         placed = timeline.idle["at", "owner_at"]
         self._add_by_segment(placed, {"idle_ns": idle_ns})
+        self._segments.add_zeros(IDLE_COLUMNS)
         for code, name in enumerate(IDLE_COLUMNS):
             rows = np.flatnonzero(cause == code)
-            self._add_by_segment(placed[rows], {name: idle_ns[rows]})
+            if len(rows):
+                self._add_by_segment(placed[rows], {name: idle_ns[rows]})
 
     def _add_gpu_ops(self, ops: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
         """One pass gives the sums by segment, and by everything that any table groups by."""
-        examples, group_of_like = distinct_rows(alike.select(_KEYS))
+        keys = alike[_KEYS]
+        examples, group_of_like = distinct_rows(keys)
         totals, count = _Totals(len(examples)), np.bincount(ops["like"].to_numpy(), minlength=len(alike))
         work, launch_figures = _arrays(alike, _work_figures()), _launch_figures()
         totals.add(group_of_like, {name: values * count for name, values in work.items()})
@@ -136,7 +142,7 @@ class Rollup:
             totals.add(group_of_like[like], launches)
             self._add_by_segment(some, launches | {name: values[like] for name, values in work.items()})
         is_used = np.bincount(group_of_like, count, minlength=len(examples)) > 0
-        return alike.select(_KEYS)[examples].hstack(_with_nulls(totals.columns)).filter(is_used)
+        return keys[examples].hstack(_with_nulls(totals.columns)).filter(is_used)
 
     def _add_by_segment(self, events: pl.DataFrame, figures: Mapping[str, Ints]) -> None:
         """An autograd thread's events count on their own thread, and again on its owner."""
@@ -170,4 +176,5 @@ class Rollup:
 
 def _with_nulls(columns: Mapping[str, Ints]) -> pl.DataFrame:
     """The maximum of nothing is unknown."""
-    return pl.DataFrame(columns).with_columns(pl.col(*_MAXIMA).replace(_NONE, None))
+    totals = pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
+    return totals.with_columns(pl.col(*_MAXIMA).replace(_NONE, None))

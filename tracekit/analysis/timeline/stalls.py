@@ -1,9 +1,12 @@
 """Find where the host blocked on the GPU, and say why in the user's terms."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, ints, per_name
+from tracekit.analysis.columns import is_true
+from tracekit.analysis.frames import DURATION, ints, per_name, taken
 from tracekit.analysis.intervals import Ints, last_at_or_before, pick
 from tracekit.analysis.kernels import classifier
 from tracekit.analysis.linking import vocabulary
@@ -88,7 +91,7 @@ def _idle_tail_ns(stalls: pl.DataFrame, links: Links) -> pl.Series:
 def _is_deliberate(stalls: pl.DataFrame, links: Links) -> pl.Series:
     """FSDP's rate limiter waits so that the host does not allocate for too many layers ahead."""
     ranges = links.spans.names(stalls["range_call"])
-    return per_name(ranges, lambda name: "rate_limiter" in name, pl.Boolean).fill_null(False)
+    return pl.Series(is_true(per_name(ranges, lambda name: "rate_limiter" in name, pl.Boolean)))
 
 
 def _blocking_calls(links: Links) -> pl.DataFrame:
@@ -129,6 +132,7 @@ def _with_preceding_copy(calls: pl.DataFrame) -> pl.DataFrame:
     return calls.with_columns(pl.when(after_copy).then(what.shift()).otherwise(what).name.keep())
 
 
+@cache
 def _blocks() -> pl.Expr:
     """A copy blocks if it waited for the GPU. A sync or a free does, unless the GPU has had no work yet, as when
     cudaFree only makes the context, or it is the profiler's own as it stops.
@@ -147,6 +151,8 @@ def _blocks() -> pl.Expr:
 
 
 def _causes(stalls: pl.DataFrame, links: Links) -> pl.Series:
+    if stalls.is_empty():
+        return pl.Series(dtype=pl.String)
     scalar = (pl.col("direction") == "DtoH") & (pl.col("bytes") <= _SCALAR_BYTES)
     by_ops, api = pl.Series(_causes_by_ops(stalls, links), dtype=pl.String), pl.col("name").cast(pl.String)
     rules: list[tuple[pl.Expr | pl.Series, str | pl.Series]] = [
@@ -178,7 +184,7 @@ def _causes(stalls: pl.DataFrame, links: Links) -> pl.Series:
 def _causes_by_ops(stalls: pl.DataFrame, links: Links) -> list[str | None]:
     calls, chain = links.spans.calls, [stalls["op_call"]]
     while len(chain) < _CAUSE_DEPTH:
-        chain.append(calls["parent"].gather(chain[-1]))
+        chain.append(taken(calls["parent"], chain[-1]))
     around = list(zip(*(links.spans.names(level).to_list() for level in chain), strict=True))
     causes = {ops: next((cause for signs, cause in _CAUSE_BY_OPS if signs <= set(ops)), None) for ops in set(around)}
     return [causes[ops] for ops in around]
@@ -190,7 +196,7 @@ def _selection_follows(stalls: pl.DataFrame, links: Links) -> pl.Series:
     selects = classifier.each_is(ops["name"], "selects")
     launch_ats = links.launch_ats
     following = np.append(launch_ats, -2)[np.searchsorted(launch_ats, ints(stalls, "at"), side="right")]
-    return pl.Series(np.isin(following, ints(ops.select("at").filter(selects), "at")))
+    return pl.Series(np.isin(following, ints(ops, "at")[is_true(selects)]))
 
 
 def _awaited_gpu(stalls: pl.DataFrame, links: Links) -> Ints:

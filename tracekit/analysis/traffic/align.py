@@ -16,7 +16,7 @@ from itertools import chain, islice
 import numpy as np
 import numpy.typing as npt
 
-from tracekit.analysis.intervals import Ints
+from tracekit.analysis.intervals import Ints, sorted_distinct
 
 # Given positions in the timeline and in the other run, how much each pair of kernels differs in all but its key.
 Mismatch = Callable[[Ints, Ints], npt.NDArray[np.float64]]
@@ -29,7 +29,7 @@ def align(wanted: Ints, offered: Ints, mismatch: Mismatch) -> Ints:
 
     Where several places fit a stretch, or two stretches could share the kernels between them, the least mismatch wins.
     """
-    if len(np.unique(offered)) == len(offered):  # Each key has one place, so there is nothing to choose.
+    if len(sorted_distinct(offered)) == len(offered):  # Each key has one place, so there is nothing to choose.
         order = np.argsort(offered)
         return order[np.searchsorted(offered[order], wanted)]
     timeline, other_run = _as_text(wanted), _as_text(offered)

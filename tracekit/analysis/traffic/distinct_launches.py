@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
+from tracekit.analysis.frames import DURATION, ints
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.kernels import names
 from tracekit.analysis.kernels.classifier import classify
@@ -79,7 +79,10 @@ def distinct_rows(frame: pl.DataFrame) -> tuple[Ints, Ints]:
 
 def hashed(frame: pl.DataFrame) -> Hashes:
     varying = [name for name in frame.columns if not schema.is_compact(frame, name)] or frame.columns
-    return pl.DataFrame([frame[name].to_physical() for name in varying]).hash_rows().to_numpy()
+    columns = (frame[name] for name in varying)
+    return (
+        pl.DataFrame([own if own.dtype.is_integer() else own.to_physical() for own in columns]).hash_rows().to_numpy()
+    )
 
 
 class Launches:
@@ -92,7 +95,7 @@ class Launches:
         self.gpu_specs = [_gpu(row) for row in gpus.drop("l2_bytes").hstack(peaks).iter_rows(named=True)]
         # For each op.
         self.ops = ops
-        self.is_kernel = ops.select(IS_KERNEL).to_series().to_numpy()
+        self.is_kernel = (ops["kind"] == "kernel").to_numpy()
         self.duration_ns = ints(ops, DURATION)
         self.estimate_of_op = np.zeros(len(ops), np.int64)
         keys = ops.select("name", "gpu", *GEOMETRY, "registers", "shared_bytes")

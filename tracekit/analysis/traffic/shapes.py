@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among, is_known, is_true
 from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.traffic import operators
@@ -29,7 +30,7 @@ def apply(launches: Launches, spans: pl.DataFrame) -> None:
     first_kernel = np.flatnonzero(np.diff(owners[rows], prepend=-1))
     kernel_count = np.diff(first_kernel, append=len(rows))
     nth_in_call = np.arange(len(rows)) - np.repeat(first_kernel, kernel_count)
-    calls = spans.select("name", "inputs")[owners[rows[first_kernel]]]
+    calls = spans[["name", "inputs"]][owners[rows[first_kernel]]]
 
     # Calls are alike if their operator, inputs and kernels are and, where the rule looks ahead, the next calls' inputs.
     inputs = ints(calls, pl.col("inputs").to_physical())
@@ -59,9 +60,10 @@ def apply(launches: Launches, spans: pl.DataFrame) -> None:
 def _owners(calls: Ints, spans: pl.DataFrame) -> Ints:
     """The operator whose rule covers each kernel: the innermost, past the spans that cub or cuBLAS open within it."""
     has_rule = per_name(spans["name"], lambda name: operators.find(name) is not None, pl.Boolean)
-    usable = np.append((has_rule & spans["inputs"].is_not_null()).to_numpy(), False)
-    of_library = (spans["kind"] == "op") & spans["inputs"].is_null()
-    parents = np.append(np.where(of_library.to_numpy(), ints(spans, "parent"), np.arange(len(spans))), -1)
+    has_inputs = is_known(spans["inputs"])
+    usable = np.append(is_true(has_rule) & has_inputs, False)
+    of_library = is_among(spans["kind"], "op") & ~has_inputs
+    parents = np.append(np.where(of_library, ints(spans, "parent"), np.arange(len(spans))), -1)
     for _ in range(_LIBRARY_DEPTH):
         calls = parents[calls]
     return np.where(usable[calls], calls, -1)

@@ -6,16 +6,16 @@ for what they have there already, and `$name` for a parameter.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from inspect import cleandoc
 from string import Template
 from typing import NamedTuple
 
+from msgspec import Struct, field
+
 from tracekit.model.frameworks import Framework, Platform
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """A fix in one framework. Its title and its risk, if it has them, replace the fix's."""
 
     text: str | None
@@ -24,8 +24,7 @@ class Code:
     on_amd: str | None = None  # The text there, where more differs than the API's prefix.
 
 
-@dataclass(frozen=True)
-class Fix:
+class Fix(Struct, frozen=True):
     title: str  # An imperative with no full stop, in no framework's words.
     risk: str | None = None  # With no capital and no full stop.
     code: Mapping[Framework, str | Code] = field(default_factory=dict)
@@ -44,8 +43,7 @@ class Instructions(NamedTuple):
     risk: str | None
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     name: str
     fix: Fix
     cases: Mapping[str, Fix] = field(default_factory=dict)  # What replaces `fix` where the trace shows that case.

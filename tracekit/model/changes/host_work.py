@@ -1,6 +1,6 @@
 """Changes that take work off the host: loading data, copying it, and launching kernels."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.model.changes.entry import Code, Entry, Fix
 from tracekit.model.changes.kernels import ALSO_TF32, STATIC_CACHE

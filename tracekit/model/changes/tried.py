@@ -3,7 +3,7 @@
 It puts the program's own name for its model in place of `model`.
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracekit.model.changes.entry import Code, Entry
 from tracekit.model.changes.host_work import GRAPH_RISK

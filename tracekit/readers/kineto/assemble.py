@@ -100,7 +100,7 @@ class Events:
         signatures = pl.concat(self._signatures, rechunk=True)
         events = pl.concat(self._parts).with_row_index("position")
         self._parts.clear()
-        return events.with_columns(signatures["role"].gather(events["code"])), signatures
+        return events.hstack([signatures["role"][events["code"]]]), signatures
 
 
 def _split(numbers: bytes) -> pl.Series:
@@ -112,9 +112,9 @@ def _split(numbers: bytes) -> pl.Series:
 def fill(recording: schema.Recording, events: pl.DataFrame, signatures: pl.DataFrame, *, old_categories: bool) -> None:
     events = _without_unset_clock(events)
 
-    def select(roles: list[str], columns: Iterable[str]) -> pl.DataFrame:
+    def select(roles: list[str], columns: list[str]) -> pl.DataFrame:
         chosen = events.filter(pl.col("role").is_in(roles))
-        return chosen.hstack(signatures.select(columns)[chosen["code"]])
+        return chosen.hstack(signatures[columns][chosen["code"]])
 
     spans = select(["op", "annotation"], [*_HOST, "inputs"])
     calls = select(["api"], _HOST)

@@ -14,7 +14,9 @@ def with_process(
     """A GPU op's pid is its device. Only in a merged file is there more than one process that it could belong to."""
     if len(work) and not work["launcher"].has_nulls():
         return work.with_columns(process="launcher")
-    host = pl.concat([frame.select("process", "position") for frame in (calls, *others)])
+    if calls["process"].n_unique() == 1:
+        return work.with_columns(process=pl.lit(calls["process"][0], pl.Int64))
+    host = pl.concat([frame["process", "position"] for frame in (calls, *others)])
     sections = host.group_by("process").agg(first=pl.col("position").min(), last=pl.col("position").max()).sort("first")
     if len(calls):
         sections = sections.filter(pl.col("process").is_in(calls["process"].unique().implode()))
@@ -84,7 +86,7 @@ def with_hip_arguments(work: pl.DataFrame, calls: pl.DataFrame, signatures: pl.D
 
 def collectives(work: pl.DataFrame, calls: pl.DataFrame, spans: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
     """From the kernel's own record, else from the span in which it alone was launched. A graph's are in order."""
-    if signatures["collective"].is_null().all():
+    if not signatures["collective"].count():
         return pl.DataFrame()
     is_nccl = signatures["name"].cast(pl.String).str.contains("(?i)nccl|rccl")
     described = work.filter(pl.col("collective").is_not_null()).sort("start_ns", "end_ns", maintain_order=True)

@@ -40,13 +40,13 @@ def find(context: Context) -> Iterator[Proposal]:
 
 def advised(context: Context) -> pl.DataFrame:
     """The kernels that some change worth making would replace, by `name`, so that no other advice is given for them."""
-    names = [context.timeline.gpu_ops.select("name").clear()]
+    names = [context.timeline.gpu_ops.clear()["name"]]
     for replay, job in context.jobs.items():
         for name, change in CHANGES.items():
             is_priced = change.retimes_kernels and replay.acts(name) and not replay.obstacle([name])
             if is_priced and job.saving_ns(name) >= change.least_share * replay.step_ns:
-                names.append(replay.nodes.frame.select("name").filter(replay.change(name).targets))
-    return pl.concat(names).unique()
+                names.append(replay.nodes.frame["name"].filter(replay.change(name).targets))
+    return pl.concat(names).to_frame().unique()
 
 
 def whole(replay: Replay, name: str, after: tuple[str, ...] = ()) -> Proposal:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Bools, Ints, run_starts
+from tracekit.analysis.intervals import Bools, Ints, run_starts, sorted_distinct
 from tracekit.analysis.kernels import names
 from tracekit.analysis.replay.changes.alignment import Align
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
@@ -68,9 +68,7 @@ class Compile(Change):
     @cached_property
     def _fusable(self) -> Bools:
         nodes = self.nodes
-        on_device = nodes.where(direction="DtoD", kind="copy") & nodes.where(
-            pl.col("op").is_not_null() | ~pl.lit(self.tensors.has_shapes)
-        )
+        on_device = nodes.where(direction="DtoD", kind="copy") & (nodes.has("op") | (not self.tensors.has_shapes))
         return nodes.in_model & (nodes.kernel_is("fusable") | nodes.kernel_is("batch_norm") | on_device)
 
     @cached_property
@@ -152,7 +150,7 @@ class Compile(Change):
         return Unfused(
             *self.per_step(self.targets),
             names=list(dict.fromkeys(names.short_name(name).partition("<")[0] for name in by_time["name"])),
-            chains=len(np.unique(self._chain[self.targets])) / steps,
+            chains=len(sorted_distinct(self._chain[self.targets])) / steps,
             moved_bytes=None if own["hbm_bytes"].null_count() else int(own["hbm_bytes"].sum()) / steps,
             is_model=bool(nodes.kernel_is("multiplies").any()),
             graph_breaks=np.count_nonzero(nodes.is_stall & nodes.inside_step) / steps if len(model) else 0,
@@ -169,7 +167,7 @@ class Compile(Change):
         """In training, Inductor keeps the layout if any convolution is grouped or narrows, or if all are small."""
         nodes = self.nodes
         forward = nodes.kernel_is("multiplies") & nodes.in_category("convolution") & ~nodes.in_backward
-        calls = nodes.frame.select("op", "inputs").filter(forward).unique().rows()
+        calls = set(nodes.frame["op", "inputs"][np.flatnonzero(forward)].rows())
         layers = [_Convolution.of(op, tensors) for op, inputs in calls if len(tensors := tensors_of(inputs)) > 1]
         if not layers or not nodes.in_backward.any():
             return True
@@ -184,7 +182,7 @@ class Compile(Change):
         largest = np.repeat(np.fmax.reduceat(elements, starts), np.diff(starts, append=len(members)))
         # A cast of a weight is small too, but has a matmul of its own to feed.
         minor = np.isnan(elements) | ((elements * _MINOR <= largest) & ~self._casts[members])
-        _, kernels = np.unique(
+        _, kernels = sorted_distinct(
             np.stack([chain, np.nan_to_num(np.where(minor, largest, elements))]), axis=1, return_inverse=True
         )
         return kernels.ravel()

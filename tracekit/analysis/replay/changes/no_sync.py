@@ -1,9 +1,12 @@
 """Stop reading values on the host, and stop waiting for the GPU in any other way."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from tracekit.analysis.columns import is_true
 from tracekit.analysis.frames import DURATION
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together
@@ -48,7 +51,7 @@ class NoSync(Change):
         nodes = self.nodes
         copy = nodes.copy_of_stall
         of_upload = (copy >= 0) & nodes.uploads[copy]  # That is `pinned`'s to remove.
-        return nodes.is_stall & ~of_upload & ~nodes.where(pl.col("deliberate")) & ~self._ends_trace()
+        return nodes.is_stall & ~of_upload & ~is_true(nodes.frame["deliberate"]) & ~self._ends_trace()
 
     def apply(self, graph: StepGraph, together: Together) -> StepGraph:
         return self.without(graph, self.targets)
@@ -57,10 +60,14 @@ class NoSync(Change):
         """The copy of a small value goes with its stall, and so does the host's work for the read."""
         nodes = self.nodes
         copies = nodes.copy_of_stall[stalls & (nodes.copy_of_stall >= 0)]
-        copies = copies[nodes.where(pl.col("bytes") < BULK_BYTES, direction="DtoH")[copies]]
+        copies = copies[self._small_reads[copies]]
         # What the host did before it came to the read is not the read's.
         kept_ns = np.maximum(graph.host_ns[copies] - self.host.launch_ns, 0)
         return graph.without_waits(stalls).without_ops(copies).with_host_ns(copies, kept_ns)
+
+    @cached_property
+    def _small_reads(self) -> Bools:
+        return is_true(self.nodes.frame["bytes"] < BULK_BYTES) & self.nodes.where(direction="DtoH")
 
     def events(self, targets: Bools) -> pl.DataFrame:
         waits = self.nodes.frame.filter(targets).with_columns(start_ns="called_ns", end_ns="returned_ns")

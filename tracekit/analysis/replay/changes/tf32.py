@@ -3,9 +3,9 @@
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 from msgspec import Struct
 
+from tracekit.analysis.columns import is_true
 from tracekit.analysis.intervals import Bools
 from tracekit.analysis.replay.changes.change import Change, Together, in_16_bits
 from tracekit.analysis.replay.changes.matmul_times import Matmuls
@@ -32,12 +32,13 @@ class Tf32(Change):
         nodes = self.nodes
         own = nodes.kernel_is("multiplies") & nodes.in_category("convolution") & nodes.where(math_dtype="float32")
         own &= ~nodes.kernel_is("depthwise")
-        return own & nodes.where(~pl.col("tensor_cores")) & ~(own & nodes.where(pl.col("tensor_cores"))).any()
+        tensor_cores = nodes.frame["tensor_cores"]
+        return own & is_true(~tensor_cores) & ~(own & is_true(tensor_cores)).any()
 
     def recognise(self) -> Bools:
         nodes, matmuls = self.nodes, self._matmuls
         # Where some use TF32 the switch is on, and the library chose the ordinary units for the others.
-        is_on = (matmuls.in_fp32 & nodes.where(pl.col("tensor_cores"))).any()
+        is_on = (matmuls.in_fp32 & is_true(nodes.frame["tensor_cores"])).any()
         plain = matmuls.without_tensor_cores & ~nodes.kernel_is("matrix_vector") & ~is_on
         return (plain | self._convolutions) & (not self.gpu.lacks("tf32"))
 
