@@ -182,7 +182,7 @@ class Compile(Change):
         largest = np.repeat(np.fmax.reduceat(elements, starts), np.diff(starts, append=len(members)))
         # A cast of a weight is small too, but has a matmul of its own to feed.
         minor = np.isnan(elements) | ((elements * _MINOR <= largest) & ~self._casts[members])
-        _, kernels = sorted_distinct(
+        _, kernels = np.unique(
             np.stack([chain, np.nan_to_num(np.where(minor, largest, elements))]), axis=1, return_inverse=True
         )
         return kernels.ravel()
