@@ -133,6 +133,35 @@ def test_training_goes_on_after_its_duration_and_the_trace_holds_no_secret(tmp_p
     assert secret.encode() not in unpacked(trace)
 
 
+FORKING = """
+import multiprocessing, torch
+def work():
+    x = torch.ones(8, device="cuda")
+    for _ in range(7):
+        x.tanh().sum().item()
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start(), worker.join()
+raise SystemExit(worker.exitcode)
+"""
+
+
+@needs_nsys
+@pytest.mark.parametrize("options", [[], ["--trace-fork-before-exec"]])
+def test_a_worker_that_is_forked_after_the_import_can_use_the_gpu(tmp_path, options):
+    done = tracekit("capture", *options, "-o", tmp_path, "--", sys.executable, "-c", FORKING)
+    assert done.returncode == 0, done.stderr
+    recording = recording_in(tmp_path)
+    assert sum("tanh" in name for name in recording.gpu_ops["name"]) == (7 if options else 0)
+    assert ("aten::tanh" in recording.spans["name"]) == bool(options)
+    assert ("started by fork" in done.stdout) != bool(options)
+
+
+@needs_nsys
+def test_a_program_can_choose_its_gpus_after_the_import(tmp_path):
+    source = "import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = ''; print('sees', torch.cuda.is_available())"
+    assert "sees False" in tracekit("capture", "-o", tmp_path, "--", sys.executable, "-c", source).stdout
+
+
 CHECKPOINTING = """
 import torch
 runs = torch.load("model.pt") + 1

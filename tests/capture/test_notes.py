@@ -41,7 +41,7 @@ def noted(folder, source, **variables):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     python = sys.executable if "torch" in source else os.path.realpath(sys.executable)
-    environment = os.environ | notes.variables(folder, traces_forks=False) | {"PYTHONPATH": inside.STARTUP} | variables
+    environment = os.environ | notes.variables(folder, marks_ops=True, traces_forks=False) | {"PYTHONPATH": inside.STARTUP} | variables
     done = subprocess.run([python, "train.py"], cwd=folder, env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
     assert b"sitecustomize" not in done.stderr
@@ -123,17 +123,31 @@ def test_a_missed_fork_is_reported_with_the_option_that_records_it(tmp_path):
         assert (f"tracekit capture {option} --" in " ".join(load(folder).warnings)) != bool(options)
 
 
+# As a build for CUDA, with all of PyTorch's own Python.
+WITH_CUDA = """
+import sys
+from tracekit.capture.inside.patching import when_imported
+
+@when_imported("torch.version")
+def pretend(version):
+    version.cuda = "13.0"
+
+@when_imported("torch.autograd.profiler")
+def listen(profiler):
+    profiler._enable_profiler = lambda config, activities: print("marking")
+    profiler._disable_profiler = lambda: print("stopped")
+
+import torch
+print(torch.cuda.synchronize.__name__)
+"""
+
+
 @needs_nsys
-def test_nsys_still_turns_on_the_ops_of_torch(tmp_path):
-    """It hooks the import of torch too, and acts only where that finds a GPU."""
-    (torch := tmp_path / "torch").mkdir()
-    (torch / "cuda.py").write_text("is_available = lambda: True\n_lazy_call = lambda call: print('ours')")
-    (torch / "__init__.py").write_text(
-        "from unittest.mock import MagicMock\nfrom . import cuda\nautograd = MagicMock()"
-    )
-    source = "import torch; print(torch.autograd.profiler.emit_nvtx.call_args)"
-    done = tracekit("capture", "--no-report", "--", sys.executable, "-c", source, cwd=tmp_path)
-    assert done.stdout.splitlines()[:2] == ["ours", "call(record_shapes=True)"]
+@pytest.mark.parametrize(("options", "printed"), [([], "marking synchronize stopped"), (["--no-ops"], "synchronize")])
+def test_ops_are_marked_without_starting_cuda(tmp_path, options, printed):
+    """This build raises if CUDA is started."""
+    done = tracekit("capture", *options, "--no-report", "-o", "out", "--", sys.executable, "-c", WITH_CUDA, cwd=tmp_path)
+    assert done.stdout.split() == [*printed.split(), "out"], done.stderr
 
 
 def with_string(folder, string):

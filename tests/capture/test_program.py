@@ -192,7 +192,7 @@ def test_a_recording_that_nsys_cannot_import_is_not_kept_and_an_old_nsys_gets_no
     assert not (tmp_path / "out").exists()
     flags = (tmp_path / "flags").read_text()
     assert "--trace=cuda,nvtx" in flags
-    assert "--pytorch" not in flags
+    assert "--cuda-graph-trace" not in flags
 
 
 def test_an_importer_that_cannot_start_is_found_before_the_program_runs(tmp_path):

@@ -10,11 +10,13 @@ from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from tracekit.capture.inside import marking
 from tracekit.capture.inside.patching import Function, around, when_imported
 from tracekit.model.frameworks import Framework
 
 FILE_VARIABLE = "TRACEKIT_NOTES"
 FORKS_VARIABLE = "TRACEKIT_TRACES_FORKS"  # 1 where nsys does.
+OPS_VARIABLE = "TRACEKIT_MARKS_OPS"  # 1 unless they are to be left out.
 BLOCKING_VARIABLE = "CUDA_LAUNCH_BLOCKING"
 # A line of the file is one of these words, and for some a space and a detail.
 FRAMEWORK, BLOCKING, FORKED, FORK_USED_GPU = "framework", "blocking", "forked", "fork_used_gpu"
@@ -63,6 +65,8 @@ def start() -> None:
         _watch_use(use, notebook)
     _watch_blocking(notebook)
     _watch_forks(notebook)
+    if os.environ.get(OPS_VARIABLE) == "1":
+        marking.start()
     for name in [name for name in sys.modules if name.partition(".")[0] == "tracekit"]:
         del sys.modules[name]  # The program may have a tracekit of its own, or count on having none.
 

@@ -23,7 +23,6 @@ WORKER = ["--wait=primary"]
 ON_REQUEST = ["--capture-range=cudaProfilerApi", "--capture-range-end=stop"]
 PROGRAM = ["--kill=none"]  # `nsys stop` then leaves the program to end in its own way.
 START_LATER = "--start-later=true"  # Until `nsys start`.
-OPS = ["--pytorch=autograd-shapes-nvtx"]
 FORKS = "--trace-fork-before-exec=true"  # nsys warns that it may crash or deadlock the program.
 RAW_FILES = ("*.nsys-rep", "*.qdstrm", "whole.sqlite")  # In its temporary folder. They hold other processes.
 

@@ -10,12 +10,13 @@ from tracekit.model.manifest import ProgramNotes
 _FILE = "notes.txt"
 
 
-def variables(scratch: Path, *, traces_forks: bool) -> dict[str, str]:
+def variables(scratch: Path, *, marks_ops: bool, traces_forks: bool) -> dict[str, str]:
     """Those that have the program take notes, once `inside.STARTUP` is on its PYTHONPATH."""
     (scratch / _FILE).touch()
     return {
         inside.MODULE_VARIABLE: noting.__name__,
         noting.FILE_VARIABLE: str(scratch / _FILE),
+        noting.OPS_VARIABLE: str(int(marks_ops)),
         noting.FORKS_VARIABLE: str(int(traces_forks)),
     }
 

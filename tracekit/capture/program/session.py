@@ -34,8 +34,6 @@ def started(command: Sequence[str], report: Path, window: Window, *, ops: bool, 
     """`report` is in a scratch folder, whose name is unique. Use it where interrupts are not allowed."""
     scratch = report.parent
     flags = [*nsys.PROGRAM, f"--session-new={scratch.name}"]
-    if ops:
-        flags += nsys.OPS
     if forks:
         flags.append(nsys.FORKS)
     if window.delay_s:
@@ -45,7 +43,7 @@ def started(command: Sequence[str], report: Path, window: Window, *, ops: bool, 
         raise TracekitError(f"--delay needs a newer nsys than {profiler[0]}; set TRACEKIT_NSYS to one")
     if forks and nsys.FORKS not in profiler:
         raise TracekitError(f"{profiler[0]} cannot trace forks; set TRACEKIT_NSYS to a newer nsys")
-    variables = notes.variables(scratch, traces_forks=forks)
+    variables = notes.variables(scratch, marks_ops=ops, traces_forks=forks)
     with ExitStack() as stack:
         program = stack.enter_context(
             process.program(command, profiler, nsys.environment(scratch), variables, inside.STARTUP)
