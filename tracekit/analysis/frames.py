@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracekit.analysis.columns import filled
+from tracekit.analysis.columns import filled, nulls
 from tracekit.analysis.intervals import Intervals, Ints
 from tracekit.model import schema
 
@@ -48,8 +48,8 @@ def ids(index: Ints, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
     """An array as a column, with null for -1."""
     column, absent = pl.Series(index).cast(dtype), index < 0
     if absent.all():
-        return column.clear(len(column))
-    return column.zip_with(pl.Series(~absent), column.clear(1)) if absent.any() else column
+        return nulls("", dtype, len(column))
+    return column.zip_with(pl.Series(~absent), nulls("", dtype, 1)) if absent.any() else column
 
 
 def taken(column: pl.Series, rows: pl.Series) -> pl.Series:

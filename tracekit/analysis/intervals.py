@@ -10,6 +10,7 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 _MANY = 16
 _USUAL_DEPTH = 16
+_BLOCK = 32_768
 
 
 class Intervals(NamedTuple):
@@ -120,11 +121,12 @@ class Nest:
         # by that interval's own guess, so a run of siblings is crossed in doubling strides.
         self._ends = np.append(ends, np.iinfo(np.int64).max)  # Index -1 is "none", which encloses everything.
         self.starts, self.ends = starts, self._ends[:-1]
-        self.parents: Ints = np.arange(-1, len(starts) - 1)
+        self.parents = np.arange(-1, len(starts) - 1, dtype=np.int32)
         self.parents[1:][ends[1:] > np.maximum.accumulate(ends)[:-1]] = -1  # These outlast all that came before.
-        unsure = np.flatnonzero(self.parents >= 0)
-        while len(unsure := unsure[self._ends[self.parents[unsure]] < ends[unsure]]):
-            self.parents[unsure] = self.parents[self.parents[unsure]]
+        for first in range(0, len(starts), _BLOCK):  # Earlier blocks are settled, and this one stays in the cache.
+            unsure = first + np.flatnonzero(self.parents[first : first + _BLOCK] >= 0)
+            while len(unsure := unsure[self._ends[self.parents[unsure]] < ends[unsure]]):
+                self.parents[unsure] = self.parents[self.parents[unsure]]
 
     def innermost(self, at: Ints) -> Ints:
         """The latest-started interval that is open at each of `at`, or -1."""

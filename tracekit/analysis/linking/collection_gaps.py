@@ -24,6 +24,8 @@ def unrecorded_launches(spans: pl.DataFrame, calls: pl.DataFrame, ops: pl.DataFr
     gap_starts_ns, gap_ends_ns = busy_until_ns[is_gap], starts_ns[is_gap]
     spans = spans.select(*_SIGNATURE, "owner_at", "start_ns", "end_ns")
     silent = spans.filter(covered(gap_starts_ns, gap_ends_ns, ints(spans, "start_ns")))
+    if len(silent) < _FEWEST_PRODUCTS:
+        return np.empty(0, np.int64)
     silent = silent.with_columns(multiplies=per_name(silent["name"], _multiplies, pl.Boolean))
     if silent["multiplies"].sum() < _FEWEST_PRODUCTS:
         return np.empty(0, np.int64)

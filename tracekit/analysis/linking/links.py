@@ -41,9 +41,9 @@ class Spans:
         parents = Nest(starts, ends).parents
         self._nests = {}
         for kind in ("range", "op"):
-            numbers = np.flatnonzero((placed["kind"] == kind).to_numpy())
-            self._nests[kind] = Nest(starts[numbers], ends[numbers]), numbers
-        lent = np.flatnonzero((parents < 0) & (ints(placed, "at") != ints(placed, "owner_at")))
+            is_kind = (placed["kind"] == kind).to_numpy()
+            self._nests[kind] = Nest(starts[is_kind], ends[is_kind]), np.flatnonzero(is_kind).astype(np.int32)
+        lent = np.flatnonzero((parents < 0) & (starts != ints(placed, "owner_at")))
         parents[lent] = self.innermost("range", ints(placed, "owner_at")[lent])
         self.calls = self.calls.with_columns(parent=ids(parents, ROW))
 

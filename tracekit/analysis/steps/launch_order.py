@@ -5,7 +5,7 @@ import polars as pl
 
 from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import DURATION, ints, ordered
-from tracekit.analysis.intervals import Ints
+from tracekit.analysis.intervals import Ints, sorted_distinct
 from tracekit.analysis.timeline import Timeline
 
 _COLUMNS = ["kind", "name", "process", "at", "owner_at", "launch_ns", "launched_ns"]
@@ -32,7 +32,7 @@ class LaunchOrder:
         )
         self.launches = ordered(launches, "owner_at", ["at"])
         self.at = ints(self.launches, "owner_at")
-        self.processes: list[int] = self.launches["process"].unique().sort().to_list()
+        self.processes: list[int] = self.launches.select(pl.col("process").unique().sort())["process"].to_list()
         self.width_ns = timeline.links.threads.width_ns
         self._own_at = self.at if launches["at"].equals(launches["owner_at"]) else np.sort(ints(launches, "at"))
 
@@ -55,9 +55,11 @@ class LaunchOrder:
 
     def of_main_thread(self, process: int) -> pl.DataFrame:
         """Those of the thread that launches most kernels, or else most copies."""
-        lanes = self.at // self.width_ns
-        own = ints(self.launches, "process") == process
-        kernels = ints(self.launches, "kernels")[own]
-        main = np.bincount(lanes[own], kernels if kernels.any() else None).argmax()
-        first, last = np.searchsorted(lanes, [main, main + 1]).tolist()
-        return self.launches.slice(first, last - first)
+        firsts = sorted_distinct(np.searchsorted(self.at, np.arange(0, self.at[-1] + 1, self.width_ns)))
+        launches, kernels = (
+            np.diff(firsts, append=len(self.at)),
+            np.add.reduceat(ints(self.launches, "kernels"), firsts),
+        )
+        own = np.flatnonzero(ints(self.launches, "process")[firsts] == process)
+        main = own[(kernels if kernels[own].any() else launches)[own].argmax()]
+        return self.launches.slice(firsts[main], launches[main])

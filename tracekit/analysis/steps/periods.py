@@ -8,6 +8,7 @@ Kernels that depend on the data, start-up and pauses for evaluation leave most o
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -39,13 +40,15 @@ class Period(NamedTuple):
 
     def usual_count(self, flags: Bools) -> float:
         """How many launches of a step have the flag."""
-        return float(np.median(np.diff(np.append(0, np.cumsum(flags))[self.cuts])))
+        return float(np.median(np.diff(np.searchsorted(np.flatnonzero(flags), self.cuts))))
 
 
 def candidates(names: Ints, work_ns: Ints, keys: Iterable[Ints]) -> list[Period]:
     """Longest first. `names` numbers each launch by its kernel, and each of `keys` in some way that gives anchors."""
-    share_before = np.append(0, np.cumsum(work_ns)) / max(work_ns.sum(), 1)
-    anchored = (_of_anchor(positions, names, share_before) for key in keys for positions in _anchors(key))
+    share_before = np.zeros(len(work_ns) + 1)
+    np.cumsum(work_ns, out=share_before[1:])
+    share_before /= max(share_before[-1], 1)
+    anchored = (_of_anchor(positions, names, share_before) for positions in chain.from_iterable(map(_anchors, keys)))
     found = [period for period in anchored if period]
     if any(period.work_share >= _MOST_WORK for period in found):
         found = [period for period in found if period.work_share > 1 - _MOST_WORK]
@@ -70,14 +73,15 @@ def _may_nest(period: Period, other: Period) -> bool:
 
 def _anchors(keys: Ints) -> Iterator[Ints]:
     counts = np.bincount(keys)
-    by_key = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")  # Narrow numbers sort quickly.
+    keys = keys.astype(np.min_scalar_type(len(counts)))  # Narrow numbers sort quickly.
+    by_key = np.argsort(keys, kind="stable")
     ends = np.cumsum(counts)
     for count in sorted_distinct(counts[counts > 1])[:_MOST_ANCHORS]:
         same = np.flatnonzero(counts == count)
         # Start-up may launch a kernel just as often as the loop does another, so try the one that comes last, too.
         comes_last = same[by_key[ends[same] - 1].argmax()]
         for key in sorted({same[0], comes_last}):
-            yield by_key[ends[key] - count : ends[key]]
+            yield by_key[ends[key] - count : ends[key]].copy()  # A view would keep all of it.
 
 
 def _of_anchor(positions: Ints, names: Ints, share_before: NDArray[np.float64]) -> Period | None:

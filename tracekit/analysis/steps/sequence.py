@@ -11,7 +11,7 @@ from tracekit.analysis.kernels import classifier
 from tracekit.analysis.steps.launch_order import LaunchOrder
 from tracekit.analysis.steps.step_rows import STEP, STEPS, WHOLE
 from tracekit.analysis.timeline import Timeline
-from tracekit.analysis.traffic.distinct_launches import distinct, mix
+from tracekit.analysis.traffic.distinct_launches import distinct, hashed
 
 _BATCH_BYTES = 65_536
 
@@ -38,15 +38,18 @@ class LaunchSequence:
         # When the thread went on after each launch: at its return, or at the end of the stall that followed it.
         self._resumed_ns = ints(launches, "launched_ns").copy()
         np.maximum.at(self._resumed_ns, before_stall, ints(stalls, "end_ns"))
-        self.pause_after_ns = np.append(ints(launches, "launch_ns")[1:] - self._resumed_ns[:-1], 0)
 
     def __len__(self) -> int:
         return len(self.names)
 
     @cached_property
+    def pause_after_ns(self) -> Ints:
+        return np.append(ints(self.launches, "launch_ns")[1:] - self._resumed_ns[:-1], 0)
+
+    @cached_property
     def shapes(self) -> Ints:
         """A number for each launch, by its kernel and grid. A graph is told from others by its size."""
-        return distinct(mix(self.names, self.kernels, ints(self.launches, "grid_x"), ints(self.launches, "grid_y")))[1]
+        return distinct(hashed(self.launches.select("name", "kernels", "grid_x", "grid_y")))[1]
 
     def in_phase(self, phase: str) -> Bools:
         return self._timeline.phases[self.launches["row"]].eq_missing(phase).to_numpy()

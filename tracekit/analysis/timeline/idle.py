@@ -65,14 +65,15 @@ def explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activi
     """
     ops = links.gpu_ops
     starved, queued = _starved_and_queued(_find_gaps(links), links)
+    waiting = _explain_queued(queued, links)
+    del queued
     stalls = stalls.with_columns(lead_ns=_lost_lead_ns(stalls, starved, links))
     pieces, chargeable = _explain_starved(starved, links, stalls, activities)
-    waiting = _explain_queued(queued, links)
-    del starved, queued  # Their memory serves the columns below.
+    del starved  # Its memory serves the columns below.
     charges = _charges(pieces, chargeable, links, stalls)
     pieces = _Pieces(*map(np.concatenate, zip(*_split_off_stalls(pieces, charges), waiting, strict=True)))
     op_after = pieces.op_after
-    stall = np.full(len(op_after), -1)
+    stall = np.full(len(op_after), -1, np.int32)
     stall[: len(charges.stall)] = charges.stall
     since_launch_ns = pieces.start_ns - ints(ops, "launch_ns")[op_after]
     since_launch_ns[len(op_after) - len(waiting.op_after) :] = 0
@@ -94,9 +95,9 @@ def _find_gaps(links: Links) -> _Gaps:
     """Where no stream of a GPU had work running. In order of GPU, then of time."""
     ops = links.gpu_ops
     gpu_of_op, start_ns, end_ns = ints(ops, "gpu"), ints(ops, "start_ns"), ints(ops, "end_ns")
-    ops_before, ops_after = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=np.int64)]
+    ops_before, ops_after = [np.empty(0, dtype=np.int32)], [np.empty(0, dtype=np.int32)]
     for gpu in range(len(links.gpus)):
-        rows = np.flatnonzero(gpu_of_op == gpu)
+        rows = np.flatnonzero(gpu_of_op == gpu).astype(np.int32)
         own = rows if len(links.gpus) > 1 else slice(None)  # A slice copies nothing.
         busy_until_ns = np.maximum.accumulate(end_ns[own])
         last_to_end = np.maximum.accumulate(np.where(end_ns[own] == busy_until_ns, rows, 0))

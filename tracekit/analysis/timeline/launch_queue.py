@@ -43,29 +43,34 @@ def _blocked(ops: pl.DataFrame, overhead: pl.DataFrame, usual_launch_ns: float) 
     return (inferred | reported).fill_null(False)
 
 
-def _loading(ops: pl.DataFrame, overhead: pl.DataFrame, usual_launch_ns: float) -> pl.Expr:
+def _loading(ops: pl.DataFrame, overhead: pl.DataFrame, usual_launch_ns: float) -> pl.Series:
     """Lazy loading hides in a kernel's first launch, which is then slow or has a record of the load inside it."""
+    rows = ops["name"].to_physical().arg_unique()
+    firsts = ops[rows]
     # Under CUDA_LAUNCH_BLOCKING the kernel's own time is in the launch too.
     own_ns = pl.min_horizontal("launched_ns", "start_ns") - pl.col("launch_ns")
     loads = ~pl.col("blocked") & (own_ns > max(_SLOW_FIRST_LAUNCH_NS, 10 * usual_launch_ns))
     load_ns = np.sort(ints(overhead.filter(cause="module_load"), "start_ns"))
     if len(load_ns):
-        loads_before = count_at_or_before(load_ns, ints(ops, "launch_ns") - 1)
+        loads_before = count_at_or_before(load_ns, ints(firsts, "launch_ns") - 1)
         next_load_ns = np.append(load_ns, np.iinfo(np.int64).max)[loads_before]
         loads |= pl.col("launched_ns") > pl.Series(next_load_ns)
-    return (_KERNEL_LAUNCH & loads & pl.col("name").is_first_distinct()).fill_null(False)
+    loading = np.zeros(len(ops), np.bool_)
+    loading[rows.to_numpy()] = firsts.select((_KERNEL_LAUNCH & loads).fill_null(False)).to_series().to_numpy()
+    return pl.Series(loading)
 
 
 def _queue_depth(ops: pl.DataFrame) -> pl.Series:
     """How many ops were waiting for the same GPU when each one's launch returned."""
-    depth = np.full(len(ops), -1)
+    depth = np.full(len(ops), -1, np.int32)
     gpus, known = ints(ops, "gpu"), ops["api_call"].is_not_null().to_numpy()
-    launched, starts = ints(ops, "launched_ns"), ints(ops, "start_ns")
     for gpu in range(gpus.max(initial=-1) + 1):
-        rows = np.flatnonzero((gpus == gpu) & known)
-        by_launch = rows[np.argsort(launched[rows], kind="stable")]
-        times = launched[by_launch]
-        depth[by_launch] = np.maximum(count_at_or_before(times, times) - count_at_or_before(starts[rows], times), 0)
+        own = (gpus == gpu) & known
+        launched_ns = ints(ops, "launched_ns")[own]
+        started = count_at_or_before(ints(ops, "start_ns")[own], launched_ns)
+        waiting = count_at_or_before(np.sort(launched_ns, kind="stable"), launched_ns)
+        waiting -= started
+        depth[own] = waiting.clip(0, out=waiting)
     return ids(depth, pl.Int32)
 
 

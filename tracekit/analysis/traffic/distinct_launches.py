@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from tracekit.analysis.frames import DURATION, ints
+from tracekit.analysis.frames import DURATION, column_of, ints
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.kernels import names
 from tracekit.analysis.kernels.classifier import classify
@@ -19,6 +19,7 @@ from tracekit.model import schema
 
 Hashes = npt.NDArray[np.uint64]
 
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 GEOMETRY = ["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"]
 # For a GPU of unknown peaks: the most GB/s and MiB of L2 that any of its compute capability has.
 _GENERATIONS = {
@@ -53,8 +54,14 @@ _SCHEMA: dict[str, Any] = dict.fromkeys(Estimate._fields, pl.Int64) | {
 
 
 def mix(*columns: npt.NDArray[Any]) -> Hashes:
-    """A hash of each row."""
-    return pl.DataFrame([pl.Series(str(nth), column) for nth, column in enumerate(columns)]).hash_rows().to_numpy()
+    """A hash of each row of integers: a polynomial, scrambled so that hashes may be summed."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        np.add(hashes, column, out=hashes, dtype=np.uint64, casting="unsafe")
+        hashes *= _GOLDEN
+    halves = hashes.view(np.uint32)
+    halves[::2] ^= halves[1::2]
+    return hashes
 
 
 def distinct(hashes: Hashes) -> tuple[Ints, Ints]:
@@ -66,7 +73,8 @@ def distinct(hashes: Hashes) -> tuple[Ints, Ints]:
     slots, table = values.view(np.int64) & last_bits, np.empty(last_bits + 1, np.int64)
     table[slots] = np.arange(len(values))
     table[slots[table[slots] != np.arange(len(values))]] = -1
-    numbers = table[hashes.view(np.int64) & last_bits]
+    numbers = hashes.view(np.int64) & last_bits
+    table.take(numbers, out=numbers, mode="wrap")  # In place.
     shared, by_value = np.flatnonzero(numbers < 0), np.argsort(values)
     numbers[shared] = by_value[np.searchsorted(values[by_value], hashes[shared])]
     return examples, numbers
@@ -79,10 +87,9 @@ def distinct_rows(frame: pl.DataFrame) -> tuple[Ints, Ints]:
 
 def hashed(frame: pl.DataFrame) -> Hashes:
     varying = [name for name in frame.columns if not schema.is_compact(frame, name)] or frame.columns
-    columns = (frame[name] for name in varying)
-    return (
-        pl.DataFrame([own if own.dtype.is_integer() else own.to_physical() for own in columns]).hash_rows().to_numpy()
-    )
+    columns = (column_of(frame, name) for name in varying)
+    numbers = pl.DataFrame([own if own.dtype.is_integer() else own.to_physical() for own in columns])
+    return numbers.hash_rows().to_numpy()
 
 
 class Launches:

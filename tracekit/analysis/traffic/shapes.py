@@ -61,11 +61,11 @@ def _owners(calls: Ints, spans: pl.DataFrame) -> Ints:
     """The operator whose rule covers each kernel: the innermost, past the spans that cub or cuBLAS open within it."""
     has_rule = per_name(spans["name"], lambda name: operators.find(name) is not None, pl.Boolean)
     has_inputs = is_known(spans["inputs"])
-    usable = np.append(is_true(has_rule) & has_inputs, False)
-    of_library = is_among(spans["kind"], "op") & ~has_inputs
-    parents = np.append(np.where(of_library, ints(spans, "parent"), np.arange(len(spans))), -1)
+    usable, of_library = is_true(has_rule) & has_inputs, is_among(spans["kind"], "op") & ~has_inputs
+    calls = calls.copy()
     for _ in range(_LIBRARY_DEPTH):
-        calls = parents[calls]
+        inner = np.flatnonzero(of_library[calls] & (calls >= 0))
+        calls[inner] = ints(spans[["parent"]][calls[inner]], "parent")
     return np.where(usable[calls], calls, -1)
 
 

@@ -64,7 +64,10 @@ class _Names:
 
     def of(self, ids: pl.Series, default: str | None = _UNNAMED) -> pl.Series:
         used = ids[ids.arg_unique()].drop_nulls().sort()
-        rows = used.search_sorted(ids)
+        if ids.dtype in (pl.Int8, pl.Int16) and used[0] >= 0:  # As a rule. A table is ten times as quick as a search.
+            rows = used.search_sorted(pl.Series(np.arange(used[-1] + 1)))[ids.cast(pl.get_index_type())]
+        else:
+            rows = used.search_sorted(ids)
         found = [self._strings.get(id) for id in used]
         self.missing += found.count(None)
         names = pl.Series([_UNNAMED if name is None else text(name) for name in found] + [default], dtype=schema.NAME)
