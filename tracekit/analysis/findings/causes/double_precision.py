@@ -25,6 +25,10 @@ def find(step: Inspection) -> Iterator[Proposal]:
     if not (nodes.in_backward | nodes.in_category("convolution", "attention", "norm", "softmax")).any():
         return
     new_ns = now_ns / 2  # Half the bytes.
+    # A gather or a scatter has as many addresses to work out as before, and wins only the time to move those bytes.
+    indexing = nodes.in_category("indexing")
+    unmoved_ns = step.times.streaming_ns(nodes.numbers("hbm_bytes")[indexing] / 2)
+    new_ns[indexing] = np.fmax(new_ns[indexing], now_ns[indexing] - unmoved_ns)
     for category, arithmetic in (("matmul", "fp32"), ("convolution", "tf32")):  # As PyTorch's defaults have it.
         own = doubles & nodes.kernel_is("multiplies") & nodes.in_category(category)
         if own.any():
