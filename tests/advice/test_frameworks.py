@@ -68,6 +68,23 @@ def test_a_finding_has_the_frameworks_option(program, frame, code):
     assert code in message and "autocast" not in message
 
 
+@pytest.mark.parametrize(
+    ("frame", "micro_batches", "is_offered"), [(TRAINER, 1, True), (TRAINER, 2, False), ("train.py(1): main", 2, True)]
+)
+def test_the_compilers_graphs_are_not_offered_where_gradients_accumulate(program, frame, micro_batches, is_offered):
+    for _ in program.steps():
+        with program.inside(frame, "python"):
+            for _ in range(micro_batches):
+                for _ in range(20):
+                    program.launch(GEMM, 2, "aten::mm", host=30)
+                with program.inside("autograd::engine::evaluate_function: MmBackward0", "op"):
+                    for _ in range(20):
+                        program.launch(GEMM, 3, "aten::mm", host=30)
+            program.update(us=2)
+    trace = program.load()
+    assert ("graph" in [*trace.findings["change"], *trace.plan["change"]]) == is_offered
+
+
 @pytest.mark.parametrize(("frame", "has_option"), [(TRAINER, True), ("transformers/masks.py(70): packed", False)])
 def test_a_stall_in_a_library_has_its_option_or_comes_last(program, frame, has_option):
     for _ in program.steps():

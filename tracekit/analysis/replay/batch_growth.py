@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from tracekit.analysis.intervals import Bools, Ints, run_starts
+from tracekit.analysis.intervals import Bools, Ints
 from tracekit.analysis.replay.lifetimes import Lifetimes
 from tracekit.analysis.replay.passes import Passes
 from tracekit.analysis.replay.step_graph import Reals
@@ -127,13 +127,7 @@ class Growth:
     @cached_property
     def samples(self) -> int | None:
         """In a step: the batch, times the micro-batches that the optimizer waits for."""
-        nodes = self._nodes
-        updating = nodes.where(phase="optimizer")[
-            nodes.where(phase="optimizer") | (nodes.in_backward & nodes.is_kernel)
-        ]
-        updates = int(updating[run_starts(updating)].sum())
-        micro_batches = max(len(self._passes.training) // updates, 1) if updates else 1
-        return self.batch and self.batch * micro_batches
+        return self.batch and self.batch * self._passes.micro_batches
 
     def marked(self, memory: Lifetimes) -> Lifetimes:
         memory = replace(memory, grows=self._growing_blocks(memory))

@@ -59,6 +59,15 @@ class Passes:
         ]
 
     @cached_property
+    def micro_batches(self) -> int:
+        """The backward passes whose gradients each update adds up."""
+        nodes = self._nodes
+        updates = nodes.where(phase="optimizer")
+        updating = updates[updates | (nodes.in_backward & nodes.is_kernel)]
+        count = int(updating[run_starts(updating)].sum())
+        return max(len(self.training) // count, 1) if count else 1
+
+    @cached_property
     def twin(self) -> Ints:
         """For each kernel that a backward pass runs again, the last like it in the forward pass; else -1.
 

@@ -173,7 +173,10 @@ _FROZEN = (
 _FROZEN_IN_TRAINING = (
     f"{_FROZEN}. Call zero_grad() first in step, and schedule the rate outside it; momentum and weight decay are frozen"
 )
-GRAPH_RISK = "each new shape compiles, and each step overwrites the outputs of the last, so clone those you keep"
+GRAPH_RISK = (
+    "each new shape compiles; each call overwrites the outputs and gradients of the last, so clone the outputs that "
+    "you keep, and do not accumulate gradients"
+)
 _MORE_MEMORY = "graphs take memory from the KV cache, and the server takes longer to start"
 _GRAPHS_BY_OPTION: dict[Framework, str | Code] = {
     Framework.TRAINER: Code(

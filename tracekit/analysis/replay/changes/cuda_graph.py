@@ -20,6 +20,7 @@ from tracekit.model.changes.entry import in_hip
 from tracekit.model.frameworks import Framework
 
 _FEW_LAUNCHES = 8
+_GRAPHED_BY_THE_COMPILER = (Framework.TRAINER, Framework.LIGHTNING, Framework.ACCELERATE)
 _ODD_STEPS = 0.25  # So many may have other shapes, as an epoch's last batch has, and run outside the graph.
 _TENSOR_BYTES = pl.when(hbm_source="shapes").then("largest_read_bytes")  # A tensor may grow within the same grid.
 _SIZES = pl.struct("name", "grid_x", "grid_y", "grid_z", _TENSOR_BYTES)
@@ -49,8 +50,13 @@ class Graph(Change):
 
     @cached_property
     def can_work(self) -> bool:
-        """A graph replays the shapes that it captured. Engines and `generate` have an option that sees to that."""
+        """A graph replays the shapes that it captured. Engines and `generate` have an option that sees to that.
+
+        The compiler's graphs reuse the memory of the gradients, so a second micro-batch raises or overwrites them.
+        """
         framework = self.nodes.timeline.platform.framework
+        if framework in _GRAPHED_BY_THE_COMPILER and self.tensors.passes.micro_batches > 1:
+            return False
         return framework.is_engine or framework is Framework.GENERATE or not self._shapes_vary()
 
     def _shapes_vary(self) -> bool:
