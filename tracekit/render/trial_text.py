@@ -33,7 +33,7 @@ def blocks(outcome: Outcome, kept_in: Path | None) -> Iterator[Block]:
         yield Paragraph(f"It ended before it had tried {', '.join(outcome.not_tried)}.")
     yield from _best(outcome)
     if outcome.needs_edit:
-        yield Heading("These need an edit. Their savings are for the program as it is")
+        yield Heading("These need an edit. A saving that names no change is for the program as it is")
         listed = outcome.needs_edit[:_MOST_FINDINGS]
         yield Findings([Advice(each.title, each.detail, each.code, each.risk) for each in listed])
         keep = "" if kept_in else "First keep the unchanged run, with `tracekit try -o FOLDER`. "

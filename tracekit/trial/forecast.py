@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tracekit import trace
 from tracekit.analysis.findings import causes_first
 from tracekit.analysis.findings.finding import Finding
@@ -68,28 +70,32 @@ class Forecast:
 
     def needs_edit(self, kept: Sequence[str], not_made: Collection[str]) -> list[NeedsEdit]:
         """The findings that `try` cannot make, or found nothing to make on, and that still matter after `kept`."""
-        made = self._question(kept).changes
-        share_before = self._share_left(made)
-        step_ns = self._analysis.job.replays[0].step_ns
+        step_ns = self._analysis.job.replays[0].step_ns * (self.share_left(kept) or 1)
 
         def is_left(finding: Finding) -> bool:
             name = finding.change and makeable.as_made(finding.change, self._framework)
             if name and name not in not_made and makeable.can_make(name, self._framework):
                 return False
             kept_lines = {CATALOGUE[each].instructions(finding.platform).code for each in kept} - {None}
-            if findings.advice(finding).code in kept_lines:  # As where bf16 is the fix for attention in fp32.
-                return False
-            is_priced_alone = finding.change and not finding.after_changes
-            share_after = self._share_left([*made, str(finding.change)]) if is_priced_alone else None
-            if share_before and share_after:
-                return share_after <= (1 - _WORTH_AN_EDIT) * share_before
-            return (finding.saving.step_ns or 0) >= _WORTH_AN_EDIT * step_ns * (self.share_left(kept) or 1)
+            return findings.advice(finding).code not in kept_lines  # As where bf16 is the fix for attention in fp32.
 
-        left = list(filter(is_left, self._analysis.priced_findings))
+        repriced = [self._on_top_of(kept, finding) for finding in self._analysis.priced_findings if is_left(finding)]
+        left = [finding for finding in repriced if (finding.saving.step_ns or 0) >= _WORTH_AN_EDIT * step_ns]
         return [
             NeedsEdit(finding.change, said.title, said.detail, said.code, said.risk)
             for finding, said in zip(left, findings.numbered(left), strict=True)
         ]
+
+    def _on_top_of(self, kept: Sequence[str], finding: Finding) -> Finding:
+        """Priced again, where it is a change that needs no other."""
+        if not (kept and finding.change) or finding.after_changes:
+            return finding
+        made = self._question(kept).changes
+        before, after = self._share_left(made), self._share_left([*made, finding.change])
+        if not (before and after):
+            return finding
+        saving = replace(finding.saving, step_ns=round((before - after) * self._analysis.job.replays[0].step_ns))
+        return replace(finding, saving=saving, after_causes=False, after_changes=tuple(kept))
 
 
 def _saves(job: JobReplay, before: list[str], after: list[str]) -> bool:
