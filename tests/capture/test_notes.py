@@ -41,7 +41,12 @@ def noted(folder, source, **variables):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     python = sys.executable if "torch" in source else os.path.realpath(sys.executable)
-    environment = os.environ | notes.variables(folder, marks_ops=True, traces_forks=False) | {"PYTHONPATH": inside.STARTUP} | variables
+    environment = (
+        os.environ
+        | notes.variables(folder, marks_ops=True, traces_forks=False)
+        | {"PYTHONPATH": inside.STARTUP}
+        | variables
+    )
     done = subprocess.run([python, "train.py"], cwd=folder, env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
     assert b"sitecustomize" not in done.stderr
@@ -146,7 +151,9 @@ print(torch.cuda.synchronize.__name__)
 @pytest.mark.parametrize(("options", "printed"), [([], "marking synchronize stopped"), (["--no-ops"], "synchronize")])
 def test_ops_are_marked_without_starting_cuda(tmp_path, options, printed):
     """This build raises if CUDA is started."""
-    done = tracekit("capture", *options, "--no-report", "-o", "out", "--", sys.executable, "-c", WITH_CUDA, cwd=tmp_path)
+    done = tracekit(
+        "capture", *options, "--no-report", "-o", "out", "--", sys.executable, "-c", WITH_CUDA, cwd=tmp_path
+    )
     assert done.stdout.split() == [*printed.split(), "out"], done.stderr
 
 

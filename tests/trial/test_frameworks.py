@@ -59,6 +59,25 @@ def test_trainer(script, tried_and_typed, line_of):
 
 
 @needs("transformers")
+@pytest.mark.parametrize(
+    ("call", "options", "code"),
+    [
+        ("model.activation_checkpointing_enable()", "", "# Remove the call of activation_checkpointing_enable."),
+        ("", "activation_checkpointing=True", "TrainingArguments(…, activation_checkpointing=False)"),
+    ],
+)
+def test_checkpointing_by_its_newer_name(script, tried, call, options, code):
+    pytest.importorskip("transformers", minversion="5.27")
+    training = f"""
+        data = [{{"input_ids": ids, "labels": ids}} for ids in torch.randint(64, (80, 8))]
+        arguments = transformers.TrainingArguments("out", max_steps=9, use_cpu=True, save_strategy="no", {options})
+        transformers.Trainer(model, arguments, train_dataset=data).train()
+    """
+    script(LLAMA, call, training)
+    assert list(edits(tried("no_checkpointing", faster=True, importing=TRANSFORMERS)).values()) == [code]
+
+
+@needs("transformers")
 def test_generate(script, tried, line_of):
     answering = """
         for _ in range(4):

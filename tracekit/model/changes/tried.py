@@ -50,7 +50,10 @@ _CASES: dict[str, dict[str, dict[Framework, Code]]] = {
         "called": _plain("# Remove the call of empty_cache."),
         "option": _plain("TrainingArguments(…, torch_empty_cache_steps=None)"),
     },
-    "no_checkpointing": {"transformers": _plain("# Remove the call of gradient_checkpointing_enable.")},
+    "no_checkpointing": {
+        "transformers": _plain("# Remove the call of $method."),
+        "newer_option": _plain("TrainingArguments(…, activation_checkpointing=False)"),
+    },
 }
 
 

@@ -83,8 +83,12 @@ def _set_training_arguments(maker: Maker, arguments: Any) -> None:
         change("pinned", dataloader_pin_memory=True, accelerator_config=config | {"non_blocking": True})
     if arguments.optim == "adamw_torch":
         change("fused_optimizer", "adamw", optim="adamw_torch_fused")
-    change("checkpointing", gradient_checkpointing=True)
-    change("no_checkpointing", gradient_checkpointing=False)
+    if getattr(arguments, "activation_checkpointing", None):  # The newer name overrules the older.
+        change("no_checkpointing", "newer_option", activation_checkpointing=False)
+    elif arguments.gradient_checkpointing:
+        change("no_checkpointing", gradient_checkpointing=False)
+    else:
+        change("checkpointing", gradient_checkpointing=True)
     change("empty_cache", "option", torch_empty_cache_steps=None)
 
 

@@ -17,6 +17,7 @@ from tracekit.trial.inside.changes.maker import Maker
 
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FP8_MULTIPLE, _FP8_SMALLEST = 16, 256
+_ENABLING = ("gradient_checkpointing_enable", "activation_checkpointing_enable")  # Newer transformers has both.
 _OF_CHECKPOINT = ("use_reentrant", "context_fn", "determinism_check", "debug", "early_stop", "preserve_rng_state")
 
 
@@ -109,6 +110,9 @@ def no_checkpointing(maker: Maker) -> None:
 
     @when_imported("transformers.modeling_utils")
     def never_enable(module: ModuleType) -> None:
-        @around(module.PreTrainedModel, "gradient_checkpointing_enable")
         def enable(plain: Function, *args: Any, **options: Any) -> None:
-            maker.made_here("no_checkpointing", "transformers")
+            maker.made_here("no_checkpointing", "transformers", method=plain.__name__)
+
+        for method in _ENABLING:
+            if hasattr(module.PreTrainedModel, method):
+                around(module.PreTrainedModel, method)(enable)
