@@ -135,7 +135,8 @@ def test_a_finding_that_it_cannot_make_needs_an_edit():
 def test_a_finding_that_wins_little_is_left_out():
     forecast = Forecast(SAMPLES / "whisper.nsys-rep.xz", Framework.PYTORCH)
     assert forecast.needs_edit([], ["graph"]) == []
-    assert "graph" in [each.change for each in forecast.needs_edit(["bf16"], ["graph"])]
+    (graph,) = [each for each in forecast.needs_edit(["bf16"], ["graph"]) if each.change == "graph"]
+    assert graph.title.endswith("a step, after bf16.")
 
 
 def test_a_few_steps_are_recorded_even_of_a_short_program(script, tried, monkeypatch, tmp_path):

@@ -93,7 +93,8 @@ class Watcher:
             seeds.switch_to(self.order.other_seed)
 
     def computes_in(self, precision: Precision) -> None:
-        self.facts.precision = self.facts.precision.coarser(precision)
+        if precision is not self.facts.precision:
+            self.facts.precision = self.facts.precision.coarser(precision)
 
     def note_dtypes(self, tensors: Iterable[torch.Tensor]) -> None:
         if any(tensor.dtype in _HALVES for tensor in tensors):

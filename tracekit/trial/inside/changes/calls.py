@@ -68,6 +68,8 @@ def bf16(maker: Maker) -> None:
             if (place := places.here()) not in told:
                 told.add(place)
                 maker.made_here("bf16", case, places.name_here(model), device=device)
+            if case == "one_output":  # A tree's map would cost as much as several launches.
+                return output.float()
             return output if case == "no_cast" else tree_map_only(torch.Tensor, _in_fp32, output)
 
         return in_bf16
