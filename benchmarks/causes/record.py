@@ -1,7 +1,7 @@
 """Times programs with their mistake and without, and records them: python benchmarks/causes/record.py MODULE FOLDER
 
-It writes `truth.json`, torch.profiler traces (`shapes`, `full`, and `fixed` without the mistake), and whole runs under
-nsys as `tracekit capture -- COMMAND` records them. Processes warm up together, in waves, and then take turns.
+It writes `truth.json`, torch.profiler traces (`shapes`, `full`, and `fixed` without the mistake), and whole runs by
+`tracekit capture -- COMMAND`. Processes warm up together, in waves, and then take turns.
 """
 
 import argparse
@@ -17,8 +17,7 @@ from pathlib import Path
 
 TURNS = Path(tempfile.mkdtemp())
 os.environ |= {"TRIAL_TURNS": str(TURNS), "PYTORCH_NVML_BASED_CUDA_CHECK": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-NSYS = [os.environ.get("TRACEKIT_NSYS", "nsys"), "profile", "--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none"]
-NSYS += ["--cuda-graph-trace=node", "--cuda-event-trace=false", "--pytorch=autograd-shapes-nvtx"]
+CAPTURE = [sys.executable, "-m", "tracekit", "capture", "--no-report"]
 WAVE, LONGEST_S = 13, 90  # A process may hold 5 GB.
 
 
@@ -34,7 +33,7 @@ def start(module, timed, traced):
             process.start()
             running[who] = process.is_alive
     for name in traced:
-        command = [*NSYS, f"--output={name}", sys.executable, run_one.__file__, module, name]
+        command = [*CAPTURE, "-o", f"{name}.nsys", "--", sys.executable, run_one.__file__, module, name]
         process = subprocess.Popen(command, env=os.environ | programs[name].environment, stdout=subprocess.DEVNULL)
         running[f"{name}.nsys"] = lambda process=process: process.poll() is None
     return dict(sorted(running.items(), key=lambda each: programs[each[0].partition(".")[0]].compiles))
