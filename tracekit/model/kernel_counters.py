@@ -1,10 +1,9 @@
 """What Nsight Compute measured of one launch, in the terms that diagnosis reasons in."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class KernelCounters:
+class KernelCounters(Struct, frozen=True):
     """Each field is a column of a recording's `counters`, and None where the report lacks it. Shares are 0 to 1."""
 
     # How busy each unit was, as a share of its peak over the whole launch and over all its instances.
@@ -41,8 +40,7 @@ class KernelCounters:
     barrier_stall: float | None = None
 
 
-@dataclass(frozen=True)
-class SourceLines:
+class SourceLines(Struct, frozen=True):
     """Where a kernel does most of each thing, as `file:line`. Only an .ncu-rep of code with line info has them."""
 
     kernel_line: str | None = None

@@ -1,7 +1,7 @@
 """The frames that every reader fills. Times are integer nanoseconds on the trace's own clock; unknown is null."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -139,8 +139,8 @@ COUNTERS: Schema = {
     "executed_flops": pl.Int64,  # By the ordinary units.
     "tensor_flops": pl.Int64,
     "cache": pl.Enum(["cold", "warm"]),  # Cold where the caches were flushed before the kernel.
-    **{figure.name: pl.Float64 for figure in fields(KernelCounters)},
-    **{line.name: pl.String for line in fields(SourceLines)},
+    **dict.fromkeys(KernelCounters.__struct_fields__, pl.Float64),
+    **dict.fromkeys(SourceLines.__struct_fields__, pl.String),
 }
 
 
@@ -148,8 +148,10 @@ def conform(schema: Schema, frame: pl.DataFrame | None = None) -> pl.DataFrame:
     """`frame` with just the columns and types of `schema`; those that it lacks are null."""
     if frame is None or frame.is_empty():
         return pl.DataFrame(schema=schema)
-    absent = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in frame.columns]
-    return frame.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+    present = set(frame.columns)
+    if absent := [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in present]:
+        frame = frame.with_columns(absent)
+    return frame.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
 def compact(frame: pl.DataFrame, rows: int | None = None) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """The diagnoses of a timeline's kernels. Launches that are alike are diagnosed once."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import polars as pl
@@ -138,7 +137,7 @@ def _case(launch: dict[str, Any], device: dict[str, Any]) -> Case:
 
     return Case(
         time_ns=time_ns,
-        counters=KernelCounters(**{figure.name: launch[figure.name] for figure in fields(KernelCounters)}),
+        counters=KernelCounters(**{name: launch[name] for name in KernelCounters.__struct_fields__}),
         blocks=launch["blocks"],
         threads=launch["threads"],
         registers=launch["registers"],

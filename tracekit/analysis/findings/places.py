@@ -15,9 +15,10 @@ class Places:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         manifest = timeline.recording.manifest
-        variants = [run.range for run in manifest.runs if run.range] if manifest else []
-        family = pl.when(pl.col("name").is_in(variants)).then("name").otherwise("family")
-        families = timeline.links.range_families.with_columns(family=family)
+        families = timeline.links.range_families
+        if manifest:
+            is_variant = pl.col("name").is_in([run.range for run in manifest.runs if run.range])
+            families = families.with_columns(family=pl.when(is_variant).then("name").otherwise("family"))
         self._labels: dict[str, str] = dict(families.filter(pl.col("family").is_duplicated()).rows())
 
     def label(self, range_calls: pl.Series) -> pl.Series:
@@ -50,7 +51,7 @@ class Places:
 
 def _heaviest(events: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """The events of the group with most weight."""
-    if all(events[key].null_count() == len(events) for key in keys):
+    if all(events[key].n_unique() < 2 for key in keys):
         return events
     first_row = pl.first("row").over(keys)
     groups = ints(events.with_row_index("row"), first_row)

@@ -93,15 +93,19 @@ class Origins:
         return pl.DataFrame({"inputs": taken(spans["inputs"], op_calls), "op_id": op_calls})
 
     def _in_range(self, at: np.ndarray, phase: str) -> Bools:
-        return covered(*self._marked[phase], at)
+        return covered(*self._stretches[phase], at)
 
     @cached_property
-    def _marked(self) -> dict[str, Intervals]:
-        """The ranges by which PyTorch marks a phase."""
-        spans = self._links.spans.calls["name", "owner_at", "start_ns", "end_ns"]
+    def marked(self) -> dict[str, pl.DataFrame]:
+        """The ranges by which PyTorch marks the `optimizer` and the loading of `data`."""
+        spans = self._links.spans.calls["name", "at", "owner_at", "start_ns", "end_ns"]
         phases = per_name(spans["name"], vocabulary.phase_of, PHASE)
-        marked = {phase: extent(spans.filter(phases == phase), "owner_at") for phase in ("optimizer", "data")}
-        return marked | {"optimizer": self._after_closures(marked["optimizer"])}
+        return {phase: spans.filter(phases == phase) for phase in ("optimizer", "data")}
+
+    @cached_property
+    def _stretches(self) -> dict[str, Intervals]:
+        stretches = {phase: extent(spans, "owner_at") for phase, spans in self.marked.items()}
+        return stretches | {"optimizer": self._after_closures(stretches["optimizer"])}
 
     def _after_closures(self, updates: Intervals) -> Intervals:
         """Lightning and L-BFGS run the forward and backward passes inside `Optimizer.step`. The update follows them."""

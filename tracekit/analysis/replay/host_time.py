@@ -5,9 +5,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.frames import ints, per_name
+from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Intervals
-from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.threads import extent
 from tracekit.analysis.replay.recorded_steps import time_in
 from tracekit.analysis.replay.step_graph import Reals
@@ -65,10 +64,10 @@ class HostTime:
     @cached_property
     def loaders(self) -> pl.DataFrame:
         """The ranges in which a DataLoader makes the next batch, or waits for it."""
-        spans, host = self._nodes.timeline.links.spans.calls, self._recorded.host
-        during = (spans["end_ns"] > int(host.starts[0])) & (spans["start_ns"] < int(host.ends[-1]))
-        spans = spans["name", "at", "owner_at", "start_ns", "end_ns"].filter(during)
-        return spans.filter(per_name(spans["name"], vocabulary.phase_of, pl.String) == "data")
+        spans, host = self._nodes.timeline.origins.marked["data"], self._recorded.host
+        if spans.is_empty():
+            return spans
+        return spans.filter(pl.col("end_ns") > host.starts[0], pl.col("start_ns") < host.ends[-1])
 
     @cached_property
     def loader_ns(self) -> Reals:

@@ -112,7 +112,7 @@ class Passes:
         stretch = np.cumsum(~repeats)
         of_library = self._nodes.in_category("matmul", "convolution") | self._nodes.kernel_is("transposes_layout")
         with_product, with_more = (stretch[repeats & own[backward]] for own in (self.products, ~of_library))
-        return repeats & np.isin(stretch, np.intersect1d(with_product, with_more))
+        return repeats & np.isin(stretch, with_product) & np.isin(stretch, with_more)
 
     @cached_property
     def _identity(self) -> Ints:

@@ -112,12 +112,12 @@ class Nodes:
     @cached_property
     def op_call(self) -> Ints:
         """A number that the nodes of one call of an op share. Without ops, each has its own."""
-        calls = self.frame.select(pl.coalesce("op_id", pl.int_range(pl.len()) + 2**62).rle_id())
-        return calls.to_series().to_numpy().astype(np.int64)
+        return np.cumsum(self.begins_op) - 1
 
     @cached_property
     def begins_op(self) -> Bools:
-        return np.append(True, np.diff(self.op_call) != 0)
+        op_id = self.frame["op_id"]
+        return np.append(True, ~is_true(op_id[1:] == op_id[:-1]))
 
     @cached_property
     def uploads(self) -> Bools:

@@ -10,13 +10,23 @@ from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.replay.collective_edges import IS_PIPELINE, POINT_TO_POINT
 from tracekit.analysis.steps.series import steps_holding
 from tracekit.analysis.tables.trace_tables import TraceTables
-from tracekit.model import tables
+from tracekit.model import schema, tables
 
 _SOURCE = pl.lit(0, pl.Int64).alias("source")  # Until it is one of many.
+_STATED = ["group", "group_size", "members", "bytes", "sequence", "peer"]
 _SAME_KERNEL = ["process", "correlation", "nth", "of"]
 _OF_A_STEP = ["rank", "process", "family", "kind", "found_by", "steady", "follows", "start_ns", "end_ns", "period_ns"]
 _OF_A_STEP += ["thread", "served", "other_step", "own_launches", "loop_launches"]
 _OF_A_STEP += ["one_off", "lacks_kernels", "kernels", "copies", "memsets", "kernel_ns", "idle_ns"]
+
+_CALLS = pl.Schema(
+    {
+        **dict.fromkeys(["source", "process", "rank"], pl.Int64()),
+        **{name: schema.COLLECTIVES[name] for name in _STATED},
+        **dict.fromkeys(["stream", "start_ns", "end_ns", "launch_ns"], pl.Int64()),
+        **{"collective": pl.String(), "is_send": pl.Boolean(), "time_ns": pl.Int64(), "selected": pl.Boolean()},
+    }
+)
 
 
 def recordings_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
@@ -58,6 +68,8 @@ def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def calls_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     timeline = analysed.whole.timeline
+    if not timeline.gpu_ops["collective"].count():
+        return pl.DataFrame(schema=_CALLS)
     columns = ["process", "correlation", "stream", "start_ns", "end_ns", "launch_ns", "at", "owner_at"]
     kernels = timeline.gpu_ops.select(*columns, by_name="collective").drop_nulls("by_name")
     kernels = _numbered(kernels).join(
@@ -70,7 +82,7 @@ def calls_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     windows = analysed.timeline.windows if analysed.timeline.whole else ()
     return kernels.join(timeline.links.ranks, on="process", how="left", maintain_order="left").select(
         _SOURCE,
-        *("process", "rank", "group", "group_size", "members", "bytes", "sequence", "peer"),
+        *("process", "rank", *_STATED),
         *("stream", "start_ns", "end_ns", "launch_ns"),
         collective=collective,
         is_send=collective.is_in(sends),

@@ -54,9 +54,8 @@ def variant_causes_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     if manifest:
         launches = analysed.once(diagnosed.launches).select("cause", "saving_share", "rows").explode("rows")
         launches = launches.hstack(ops.select("at", "owner_at", time_ns=DURATION)[launches["rows"]])
-        for name in {run.range for run in manifest.runs if run.range}:
+        for name in {run.range for run in manifest.runs if run.range} if len(launches) else ():
             calls = timeline.spans.filter(kind="range", name=name)
-            by_cause = launches.filter(inside(calls, launches)).group_by("cause")
-            per_call = by_cause.agg(saving_ns=_SAVING.sum() // max(len(calls), 1))
-            causes.append(per_call.select(pl.lit(name).alias("range"), "cause", "saving_ns"))
+            by_cause = launches.filter(inside(calls, launches)).group_by(pl.lit(name).alias("range"), "cause")
+            causes.append(by_cause.agg(saving_ns=_SAVING.sum() // max(len(calls), 1)))
     return pl.concat(causes)

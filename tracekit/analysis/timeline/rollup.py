@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.columns import filled
+from tracekit.analysis.columns import filled, only_where
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
 from tracekit.analysis.intervals import Ints, count_at_or_before, run_starts, slice_maxima, sorted_distinct
 from tracekit.analysis.linking.threads import extent
@@ -176,5 +176,6 @@ class Rollup:
 
 def _with_nulls(columns: Mapping[str, Ints]) -> pl.DataFrame:
     """The maximum of nothing is unknown."""
-    totals = pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
-    return totals.with_columns(pl.col(*_MAXIMA).replace(_NONE, None))
+    totals = {name: pl.Series(name, values) for name, values in columns.items()}
+    totals |= {name: only_where(columns[name] != _NONE, totals[name]) for name in _MAXIMA}
+    return pl.DataFrame(list(totals.values()))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict
 
 from tracekit.model import ncu_metrics, profilers, schema
 from tracekit.readers.ncu import figures, metrics
@@ -78,7 +79,7 @@ def _row(result: Result) -> dict[str, Any]:
     counts = {column: _whole(value, _LARGEST) for column, value in facts.items()}
     lines = {column: line and _printable(line) for column, line in (result.lines or {}).items()}
     measured = {name: value for name, value in values.items() if 0 <= value < _LARGEST}
-    return counts | labels | {"device": device} | vars(figures.kernel_counters(measured)) | lines
+    return counts | labels | {"device": device} | asdict(figures.kernel_counters(measured)) | lines
 
 
 def _whole(value: float | None, most: int) -> int | None:

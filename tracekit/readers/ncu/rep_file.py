@@ -5,9 +5,10 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import asdict
 
 from tracekit.errors import TracekitError
 from tracekit.readers import limits

@@ -92,6 +92,8 @@ def _conform(wanted: schema.Schema, table: pl.DataFrame, **columns: pl.Expr | pl
 
 def _gpu_ops(events: Events, names: _Names) -> pl.DataFrame:
     def part(kind: str, table: pl.DataFrame, **columns: pl.Expr | pl.Series | str) -> pl.DataFrame:
+        if table.is_empty():
+            return schema.conform(schema.GPU_OPS)
         common = {"device": "deviceId", "stream": "streamId", "correlation": "correlationId"}
         return _conform(schema.GPU_OPS, table, kind=pl.lit(kind, schema.GPU_KIND), **common, **columns)
 

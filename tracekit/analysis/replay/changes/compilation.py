@@ -88,7 +88,8 @@ class Compile(Change):
         compiled_ns = gpu_ns[nodes.kernel_is("compiled")].sum()
         if compiled_ns > _COMPILED_ALREADY * (compiled_ns + gpu_ns[self._fusable].sum()):
             return np.zeros(len(gpu_ns), np.bool_)
-        ops = np.unique(np.stack([self._chain, nodes.op_call])[:, self._fusable], axis=1)[0]
+        chain = self._chain[self._fusable]
+        ops = chain[run_starts(chain, nodes.op_call[self._fusable])]  # The chain of each call.
         in_chain = np.bincount(ops, minlength=self._chain[-1] + 1)[self._chain] > 1
         if nodes.frame["name"].filter(self._fusable & in_chain).n_unique() < 2:  # One kernel again and again is a loop.
             return np.zeros(len(gpu_ns), np.bool_)
