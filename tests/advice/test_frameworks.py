@@ -96,3 +96,4 @@ def test_a_stall_in_a_library_has_its_option_or_comes_last(program, frame, has_o
     message = row(findings, change="no_sync")["message"]
     assert (findings["change"][-1] != "no_sync") == ("logging_nan_inf_filter=False" in message) == has_option
     assert "loss.detach()" not in message
+    assert ("no_sync" in program.load().plan["change"]) == has_option

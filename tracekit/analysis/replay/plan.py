@@ -41,7 +41,7 @@ def make(replay: JobReplay) -> list[Stage]:
 def _next(replay: JobReplay, made: list[str]) -> list[str]:
     now_ns, best_ns, best = replay.step_ns_with(made), 0.0, []
     for name, change in CHANGES.items():
-        is_open = name not in made and replay.offers(name)
+        is_open = name not in made and replay.offers(name) and not _is_a_librarys(replay, name)
         first = replay.needed_for(name, made) if is_open else None
         if first is not None:
             before_ns, after_ns = (replay.step_ns_with([*made, *first, *last]) for last in ([], [name]))
@@ -50,6 +50,10 @@ def _next(replay: JobReplay, made: list[str]) -> list[str]:
             if is_best and not replay.slowest.replay.may_lose(name, [*made, *first]):
                 best_ns, best = now_ns - after_ns, [*first, name]
     return best
+
+
+def _is_a_librarys(replay: JobReplay, name: str) -> bool:
+    return all(rank.replay.change(name).out_of_reach for rank in replay.ranks if rank.replay.acts(name))
 
 
 def _ordered(replay: JobReplay, changes: list[str]) -> list[str]:

@@ -65,6 +65,11 @@ class Change(ABC):
         """False where the program would first have to be rewritten."""
         return True
 
+    @property
+    def out_of_reach(self) -> bool:
+        """Only the authors of a library could make it."""
+        return False
+
     def obstacle(self, together: Together) -> str | None:
         """Why the trace cannot price it, with what to record or to change first."""
         nodes = self.nodes

@@ -76,6 +76,10 @@ class NoSync(Change):
     def evidence(self) -> SeveralStalls:
         return SeveralStalls([stalls for stalls, _ in self.by_cause()])
 
+    @cached_property
+    def out_of_reach(self) -> bool:
+        return self.evidence().out_of_reach
+
     def by_cause(self) -> list[tuple[Stalls, Bools]]:
         """One cause at one place in the code is one thing to fix, however many ranges it runs in."""
         nodes, keys = self.nodes, ["cause", "source", "line", "library_source"]
