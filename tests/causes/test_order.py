@@ -70,6 +70,16 @@ def test_no_graph_is_offered_over_shapes_that_the_data_decides(program, varies):
     assert ("graph" in [*trace.findings["change"], *trace.plan["change"]]) != varies
 
 
+@pytest.mark.parametrize("call", ["cudaStreamBeginCapture", "cudaStreamIsCapturing"])
+def test_no_graph_is_offered_for_a_step_that_captures_one(program, call):
+    for _ in program.steps():
+        for nth in range(60):
+            program.launch(MUL if nth % 7 else GEMM, 2, "aten::mul", host=30)
+        program.paper.call(call, program.now + 1, program.now + 2)
+        program.now += 3
+    assert ("graph" in program.load().findings["change"]) == (call == "cudaStreamIsCapturing")
+
+
 @pytest.mark.parametrize(
     ("grids", "launches", "is_offered"),
     [

@@ -15,6 +15,7 @@ from tracekit.analysis.replay.changes.change import Change, Together
 from tracekit.analysis.replay.changes.no_sync import NoSync
 from tracekit.analysis.replay.profiler_cost import GRAPH_GAP_NS, GRAPH_LAUNCH_NS, LAUNCH_LATENCY_NS
 from tracekit.analysis.replay.step_graph import LONGEST_WAIT_NS, StepGraph
+from tracekit.analysis.timeline import graph_captures
 from tracekit.model import units
 from tracekit.model.changes.entry import in_hip
 from tracekit.model.frameworks import Framework
@@ -55,9 +56,16 @@ class Graph(Change):
         The compiler's graphs reuse the memory of the gradients, so a second micro-batch raises or overwrites them.
         """
         framework = self.nodes.timeline.platform.framework
+        if self._is_being_captured():
+            return False
         if framework in _GRAPHED_BY_THE_COMPILER and self.tensors.passes.micro_batches > 1:
             return False
         return framework.is_engine or framework is Framework.GENERATE or not self._shapes_vary()
+
+    def _is_being_captured(self) -> bool:
+        calls, host = self.nodes.timeline.recording.api_calls, self.nodes.recorded.host
+        during = (calls["start_ns"] >= int(host.starts[0])) & (calls["start_ns"] < int(host.ends[-1]))
+        return any(graph_captures.BEGINS in name for name in calls["name"].filter(during).unique())
 
     def _shapes_vary(self) -> bool:
         """With the data, or from each step to the next."""
