@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracekit.analysis.columns import filled, nulls
-from tracekit.analysis.intervals import Intervals, Ints
+from tracekit.analysis.intervals import Intervals, Ints, Rows
 from tracekit.model import schema
 
 ROW = pl.Int32  # The number of a row, in a frame that may be long.
@@ -44,7 +44,7 @@ def intervals_of(frame: pl.DataFrame) -> Intervals:
     return Intervals(ints(frame, "start_ns"), ints(frame, "end_ns"))
 
 
-def ids(index: Ints, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
+def ids(index: Rows, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
     """An array as a column, with null for -1."""
     column, absent = pl.Series(index).cast(dtype), index < 0
     if absent.all():

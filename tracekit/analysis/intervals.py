@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+Rows = NDArray[np.int32] | Ints  # Numbers of rows, which take half the memory where many are kept.
 Bools = NDArray[np.bool_]
 _MANY = 16
 _USUAL_DEPTH = 16
@@ -18,10 +19,10 @@ class Intervals(NamedTuple):
     ends: Ints
 
 
-def pick(values: Ints, index: Ints, default: int = -1) -> Ints:
+def pick(values: Rows, index: Rows, default: int = -1) -> Ints:
     """`values[index]`, with `default` where the index is -1."""
     if len(index) < len(values):
-        return np.where(index == -1, default, values[index])
+        return np.where(index == -1, np.int64(default), values[index])
     return np.append(values, default)[index]
 
 
@@ -102,7 +103,7 @@ def split_at(starts: Ints, ends: Ints, points: Ints) -> tuple[Ints, Intervals]:
     return source, Intervals(np.insert(starts, rows + 1, edges), np.insert(ends, rows, edges))
 
 
-def slice_maxima(values: Ints, lows: Ints, highs: Ints, empty: int) -> Ints:
+def slice_maxima(values: Ints, lows: Rows, highs: Ints, empty: int) -> Ints:
     """`values[low:high].max()` for every pair, from maxima over windows that double."""
     result = np.full(len(lows), empty)
     sizes, window = highs - lows, 1

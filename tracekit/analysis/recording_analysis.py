@@ -13,7 +13,7 @@ from tracekit.analysis.replay.target_gpu import TargetGpu
 from tracekit.analysis.steps import steady_state
 from tracekit.analysis.steps.launch_order import LaunchOrder
 from tracekit.analysis.steps.series import Series, find_series, steps_holding
-from tracekit.analysis.timeline import Peaks, Timeline, building, busy_time, narrowing
+from tracekit.analysis.timeline import Peaks, Timeline, building, busy_time, excerpts, narrowing
 from tracekit.analysis.timeline.rollup import Rollup, combine, outermost
 from tracekit.errors import TracekitError
 from tracekit.loading.sources import Loaded, Source
@@ -31,6 +31,8 @@ class RecordingAnalysis:
     def of(cls, source: Source, loaded: Loaded) -> "RecordingAnalysis":
         try:
             timeline = building.build(loaded, Peaks(source.peak_bandwidth, source.peak_flops))
+            if source.window_ns and not excerpts.suffices(timeline, *source.window_ns):
+                timeline = building.build(source.read(whole=True), timeline.peaks)
             timeline = narrowing.between(timeline, *source.window_ns) if source.window_ns else timeline
         except TracekitError as error:
             files = f"{source.path} and {source.counters}" if source.counters else source.path

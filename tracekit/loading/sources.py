@@ -66,11 +66,13 @@ class Source(Struct, frozen=True):
         paths: dict[str, Any] = {name: path.absolute() for name, path in asdict(self).items() if isinstance(path, Path)}
         return replace(self, **paths, tables=tuple(table.absolute() for table in self.tables))
 
-    def read(self, progress: Callable[[float], None] | None = None) -> Loaded:
+    def read(self, progress: Callable[[float], None] | None = None, *, whole: bool = False) -> Loaded:
+        """Unless it is wanted `whole`, what lies far from its window may be left out."""
         if self.unreadable:
             raise TracekitError(self.unreadable)
+        window_ns = None if whole or self.counters or self.eager else self.window_ns  # Those match the whole trace.
         with _named_as_given(self.archive):
-            recording = _recording(self.path, progress, self.tables)
+            recording = _recording(self.path, progress, self.tables, window_ns)
         eager = _recording(self.eager) if self.eager else None
         if self.counters:
             given = _recording(self.counters)
@@ -103,9 +105,14 @@ def _named_as_given(archive: tuple[Path, Path] | None) -> Iterator[None]:
         raise type(error)(str(error).replace(str(folder), str(given))) from None
 
 
-def _recording(path: Path, progress: Callable[[float], None] | None = None, tables: Sequence[Path] = ()) -> "Recording":
+def _recording(
+    path: Path,
+    progress: Callable[[float], None] | None = None,
+    tables: Sequence[Path] = (),
+    window_ns: tuple[int, int | None] | None = None,
+) -> "Recording":
     if not path.is_dir():
-        return readers.read(path, progress, tables)
+        return readers.read(path, progress, tables, window_ns)
     from tracekit.readers import exported
 
     return exported.read(path)

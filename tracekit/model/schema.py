@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from tracekit.model.excerpt import Excerpt
 from tracekit.model.kernel_counters import KernelCounters, SourceLines
 from tracekit.model.profilers import Profiler
 
@@ -207,6 +208,7 @@ class Recording:
     epoch_ns: int | None = None  # Add this to a time for nanoseconds since 1970.
     manifest: "Manifest | None" = None
     notes: "ProgramNotes | None" = None
+    excerpt: Excerpt | None = None  # If events far from a window were left out.
     partial: bool = False  # Events are missing: the file was cut, or records were lost or dropped.
     warnings: list[str] = field(default_factory=list)  # Every repair, dropped record and notice of lost events.
 

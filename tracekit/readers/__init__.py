@@ -27,6 +27,7 @@ _READERS = {
     Kind.ROCPROF_JSON: "rocprof.results_json",
 }
 _STREAMED = (Kind.TORCH_JSON, Kind.XLA_JSON)  # They are decoded as they are unpacked. The others are read out of order.
+_SIEVED = (Kind.TORCH_JSON, Kind.NSYS_REPORT, Kind.SQLITE)  # Their readers take a `Sieve` too.
 
 
 class _Plain(NamedTuple):
@@ -37,10 +38,16 @@ class _Plain(NamedTuple):
     progress: Progress
 
 
-def read(path: Path, progress: Progress | None = None, tables: Sequence[Path] = ()) -> "Recording":
+def read(
+    path: Path,
+    progress: Progress | None = None,
+    tables: Sequence[Path] = (),
+    window_ns: tuple[int, int | None] | None = None,
+) -> "Recording":
     """Read a trace of any format. `progress` is called with the share done, 0 to 1.
 
-    Where `path` is one of rocprofv3's CSV tables, `tables` are the others of its run.
+    Where `path` is one of rocprofv3's CSV tables, `tables` are the others of its run. With `window_ns`, which counts
+    from the trace's first event, the recording may be an `excerpt`.
     """
     warnings: list[str] = []
     recording: Recording
@@ -52,7 +59,13 @@ def read(path: Path, progress: Progress | None = None, tables: Sequence[Path] = 
 
             first = csv_tables.read_table(plain.content, plain.progress)
         else:
-            recording = import_module(f"tracekit.readers.{_READERS[plain.kind]}").read(plain.content, plain.progress)
+            reader = import_module(f"tracekit.readers.{_READERS[plain.kind]}").read
+            if window_ns and plain.kind in _SIEVED and path.is_file():  # A pipe could not be read again.
+                from tracekit.readers.sieve import Sieve
+
+                recording = reader(plain.content, plain.progress, Sieve(*window_ns))
+            else:
+                recording = reader(plain.content, plain.progress)
     if plain.kind is Kind.ROCPROF_CSV:
         others = []
         for table in tables:

@@ -9,9 +9,10 @@ from tracekit.readers import database, other_profilers
 
 if TYPE_CHECKING:
     from tracekit.model.schema import Recording
+    from tracekit.readers.sieve import Sieve
 
 
-def read(path: Path, progress: Callable[[float], None] | None = None) -> "Recording":
+def read(path: Path, progress: Callable[[float], None] | None = None, sieve: "Sieve | None" = None) -> "Recording":
     with database.opened(path) as opened:
         tables = opened.tables
     if any(table.startswith("rocpd_kernel_dispatch") for table in tables):
@@ -24,4 +25,4 @@ def read(path: Path, progress: Callable[[float], None] | None = None) -> "Record
         raise ForeignFile(other_profilers.NVPROF)
     from tracekit.readers.nsys import sqlite_export
 
-    return sqlite_export.read(path, progress)
+    return sqlite_export.read(path, progress, sieve)

@@ -101,6 +101,7 @@ class Links(Struct, frozen=True, dict=True):
     launches_without_work: Ints  # Their `owner_at`, in order.
     warnings: list[str]
     is_jax: bool
+    is_repaired: bool
 
     @cached_property
     def is_pytorch(self) -> bool:
@@ -157,7 +158,9 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
     unrecorded = collection_gaps.unrecorded_launches(numbered.calls, calls, ops)
     warnings += collection_gaps.warnings(len(unrecorded))
     without_work = np.sort(np.append(without_work, unrecorded))
-    return Links(threads, numbered, runner, gpus, ranks, calls, ops, without_work, warnings, is_jax)
+    return Links(
+        threads, numbered, runner, gpus, ranks, calls, ops, without_work, warnings, is_jax, repaired is not None
+    )
 
 
 def _host_events(recording: Recording) -> tuple[Threads, pl.DataFrame, pl.DataFrame]:

@@ -86,6 +86,9 @@ class Timeline(Struct, frozen=True, dict=True):
     @cached_property
     def backlog_of(self) -> Callable[[int], backlog.Backlog]:
         """A process."""
+        excerpt = self.recording.excerpt
+        if excerpt and excerpt.since_ns is not None:  # The recording began long before.
+            return lambda _: backlog.none(self.links)
         return cache(partial(backlog.of, self.links))
 
     @cached_property

@@ -28,6 +28,11 @@ def of(links: Links, process: int) -> Backlog:
     return Backlog(_ends(ops), _waits(ops, links.calls, process))
 
 
+def none(links: Links) -> Backlog:
+    ops = links.gpu_ops.clear()
+    return Backlog(ops["gpu", "end_ns"], intervals_of(ops))
+
+
 def _ends(ops: pl.DataFrame) -> pl.DataFrame:
     has_launch = is_known(ops["launched_ns"])
     turns = run_starts(ints(ops, "gpu"), ints(ops, "stream"), has_launch)  # Often far fewer than the ops.

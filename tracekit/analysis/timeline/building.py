@@ -69,8 +69,9 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
         counters=loaded.counters,
         given_eager=loaded.eager,
     )
-    unmatched = links.warnings if has_clock else []
-    timeline = replace(timeline, warnings=[*recording.warnings, *unmatched, *caveats.of(timeline), *notes])
+    # At an excerpt's edges, launches and kernels lack each other. Its caveats are those of its window, once narrowed.
+    doubts = [] if recording.excerpt else [*(links.warnings if has_clock else []), *caveats.of(timeline)]
+    timeline = replace(timeline, warnings=[*recording.warnings, *doubts, *notes])
     if len(recording.instructions):
         return _with_instructions(timeline)
     if not loaded.eager:

@@ -17,7 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracekit.analysis.frames import ROW, beside, ids, ints, taken_rows
-from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, split_at
+from tracekit.analysis.intervals import Bools, Intervals, Ints, Rows, covered, last_at_or_before, pick, split_at
 from tracekit.analysis.linking.links import Links
 from tracekit.analysis.linking.threads import extent
 from tracekit.analysis.timeline import host_activity, stall_cost
@@ -32,8 +32,8 @@ _LONGEST_QUEUED_GAP_NS = 1_000_000  # Past this the GPU ran something that the t
 class _Gaps(NamedTuple):
     """Gaps, or pieces of them, with the rows of the GPU ops on either side of the whole gap."""
 
-    op_before: Ints
-    op_after: Ints
+    op_before: Rows
+    op_after: Rows
     start_ns: Ints
     end_ns: Ints
 
@@ -42,13 +42,13 @@ class _Gaps(NamedTuple):
         return self.end_ns - self.start_ns
 
     def select(self, rows: Bools | Ints) -> "_Gaps":
-        return _Gaps(*(column[rows] for column in self))
+        return _Gaps(self.op_before[rows], self.op_after[rows], self.start_ns[rows], self.end_ns[rows])
 
 
 class _Pieces(NamedTuple):
     """Pieces of gaps that have one cause each."""
 
-    op_after: Ints
+    op_after: Rows
     start_ns: Ints
     end_ns: Ints
     cause: _Causes
@@ -196,7 +196,7 @@ def _explain_starved(
     return _Pieces(gaps.op_after[gap], *on_thread, cause), ~(loading | in_profiler | in_unseen_work)
 
 
-def _time_to_axis(ops: pl.DataFrame, rows: Ints) -> Ints:
+def _time_to_axis(ops: pl.DataFrame, rows: Rows) -> Ints:
     """What to add to a time for its place on the thread that launched each of those ops."""
     return ints(ops, "owner_at")[rows] - ints(ops, "launch_ns")[rows]
 

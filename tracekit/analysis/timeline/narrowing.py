@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tracekit.analysis.frames import per_name
 from tracekit.analysis.linking.threads import inside
-from tracekit.analysis.timeline import Timeline
+from tracekit.analysis.timeline import Timeline, caveats
 from tracekit.errors import NoSuchRange, TracekitError
 
 
@@ -35,7 +35,8 @@ def between(timeline: Timeline, start_ns: int, end_ns: int | None) -> Timeline:
         raise TracekitError(f"nothing was launched in that --window; the trace lasts {lasts} s, counted from its start")
     # A step that the window's end cuts short is no step.
     whole_spans = narrowed.spans.filter(pl.col("end_ns") <= threads.origin_ns + end_ns)
-    return replace(narrowed, spans=whole_spans)
+    warnings = [*timeline.warnings, *caveats.of(narrowed)] if timeline.recording.excerpt else timeline.warnings
+    return replace(narrowed, spans=whole_spans, warnings=warnings)
 
 
 def _inside(timeline: Timeline, window: pl.DataFrame) -> Timeline:

@@ -10,9 +10,12 @@ from tracekit.system import parallel
 
 if TYPE_CHECKING:
     from tracekit.model.schema import Recording
+    from tracekit.readers.sieve import Sieve
 
 
-def read(source: Path | Iterator[bytes], progress: Callable[[float], None] | None = None) -> "Recording":
+def read(
+    source: Path | Iterator[bytes], progress: Callable[[float], None] | None = None, sieve: "Sieve | None" = None
+) -> "Recording":
     """Read a plain file, or text as it is unpacked; of that, `progress` cannot be told the share done."""
     from tracekit.readers.kineto import decode, pieces
 
@@ -28,7 +31,7 @@ def read(source: Path | Iterator[bytes], progress: Callable[[float], None] | Non
         from tracekit.readers import embedded_manifest
         from tracekit.readers.kineto import assemble, header, merged_ranks, repair, signature
 
-        collected = assemble.Events()
+        collected = assemble.Events(sieve)
         for done, columns in enumerate(decoded, 1):
             collected.add(columns)
             faults += columns.faults
@@ -55,10 +58,12 @@ def read(source: Path | Iterator[bytes], progress: Callable[[float], None] | Non
     job, unmerged = header.job(keys), merged_ranks.unmerge(signatures, collected.pid_labels, names)
     signatures = unmerged.signatures
     recording = Recording(profilers.TORCH, rank=job.rank, warnings=header.notices(keys))
+    recording.excerpt = sieve.excerpt if sieve else None
     recording.epoch_ns = signature.whole_number(signature.value(keys.get("baseTimeNanoseconds", decode.ABSENT)))
     if cut:
+        count = len(events) + (sieve.dropped if sieve else 0)
         recording.warnings.append(
-            f"The file is cut off after {len(events):,} events, so the trace is partial and its totals are too low."
+            f"The file is cut off after {count:,} events, so the trace is partial and its totals are too low."
         )
     if damaged := faults.pop(decode.DAMAGED, 0):
         recording.warnings.append(f"Skipped JSON damaged beyond repair, so the trace is partial (places: {damaged:,}).")

@@ -12,6 +12,7 @@ from tracekit.model import schema
 from tracekit.readers.frames import table
 from tracekit.readers.kineto import header, launch_arguments, signature
 from tracekit.readers.kineto.decode import ALLOCATION_NUMBERS, Columns, decode_event
+from tracekit.readers.sieve import GRADIENT, Sieve
 
 _TEXT = ("name", "inputs", "collective", "group", "members", "caller")
 _NOT_IN_SIGNATURE = ("kind", "start_ns", "end_ns", "instruction")
@@ -34,7 +35,10 @@ _MINUTE_NS = 60 * 10**9
 class Events:
     """Every event's times, correlation id and signature, in the order of the file."""
 
-    def __init__(self) -> None:
+    def __init__(self, sieve: Sieve | None = None) -> None:
+        self._sieve = sieve
+        self._has_role: list[bool] = []  # Of each signature.
+        self._gradients: list[int] = []  # Their codes.
         self._codes: dict[bytes, int] = {}
         self._rows: list[dict[str, Any]] = []
         self._signatures: list[pl.DataFrame] = []
@@ -53,6 +57,9 @@ class Events:
                 if isinstance(event.pid, str):
                     self.pid_labels.add(event.pid)
                 self._rows.append(signature.describe(event))
+                self._has_role.append(self._rows[-1]["role"] is not None)
+                if event.name == GRADIENT:
+                    self._gradients.append(self._codes[text])
         if len(self._rows) > 20_000:
             self._store_rows()
         codes = np.array([self._codes[text] for text in columns.signatures], np.uint32)
@@ -78,7 +85,17 @@ class Events:
             "end_ns": (start + duration).cast(pl.Int64, strict=False),
             "correlation": (correlation // 1000).cast(pl.Int64, strict=False),
         }
-        self._parts.append(pl.DataFrame(part))
+        self._parts.append(self._sieved(pl.DataFrame(part)))
+
+    def _sieved(self, events: pl.DataFrame) -> pl.DataFrame:
+        """A trace of memory is needed whole."""
+        if self._sieve is None or self._allocations:
+            return events
+        codes = events["code"].to_numpy()
+        starts = events["start_ns"].fill_null(0).to_numpy()
+        ends = np.where(np.array(self._has_role, np.bool_)[codes], events["end_ns"].fill_null(0).to_numpy(), starts)
+        self._sieve.notice(starts, ends)
+        return events.filter(self._sieve.keeps("events", starts, ends, [codes], np.isin(codes, self._gradients)))
 
     def allocations(self, events: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
         """Those on a GPU, from what `finish` gave."""

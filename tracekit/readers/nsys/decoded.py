@@ -5,10 +5,13 @@ Neither polars nor the schema is imported here, so that decoding can go on while
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tracekit.readers.sieve import GRADIENT, Sieve
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,6 +35,7 @@ COLUMNS = {
     "overhead": ("start", "end", "nameId", "globalTid"),
     "nvtx": ("start", "end", "eventType", "textId", "globalTid", "domainId"),
 }
+_OF_A_KIND = ("demangledName", "nameId", "eventType", "domainId", "copyKind", "deviceId", "globalPid", "globalTid")
 # Runtime and driver; the profiler's own work, the driver's compiler and the driver's other delays.
 CALL_CLASSES = {"calls": (0, 1), "overhead": (3, 102, 103)}
 
@@ -106,6 +110,23 @@ def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: No
     for name, columns in pieces.items():
         whole.tables[name] = {column: _narrowed(np.concatenate(columns.pop(column))) for column in list(columns)}
     return whole
+
+
+def sieved(part: Events, sieve: Sieve | None) -> Events:
+    if sieve is None:
+        return part
+    for table in part.tables.values():
+        sieve.notice(table["start"], table["end"])
+    texts = "".join(part.texts).split("\0")[:-1]
+    # A payload may state a communicator's size, which is done once.
+    wanted = {"nvtx": np.array([bool(part.payloads) or text.startswith(GRADIENT) for text in texts], np.bool_)}
+    for name, table in part.tables.items():
+        kind = [table[column] for column in _OF_A_KIND if column in table]
+        kept = sieve.keeps(name, table["start"], table["end"], kind, wanted.get(name))
+        part.tables[name] = {column: values[kept] for column, values in table.items()}
+        if name == "nvtx":
+            part.texts = ["\0".join([*compress(texts, kept.tolist()), ""])] if kept.any() else []
+    return part
 
 
 def _narrowed(values: Column) -> Column:

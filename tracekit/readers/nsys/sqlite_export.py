@@ -17,8 +17,10 @@ from tracekit.readers.nsys.decoded import (
     Notice,
     Payload,
     merge,
+    sieved,
     text,
 )
+from tracekit.readers.sieve import Sieve
 from tracekit.system import parallel
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class _Job(NamedTuple):
     rows: str  # A condition.
 
 
-def read(path: Path, progress: Callable[[float], None] | None = None) -> "Recording":
+def read(path: Path, progress: Callable[[float], None] | None = None, sieve: Sieve | None = None) -> "Recording":
     with opened(path) as export:
         _check_is_export(export)
         jobs = [_Job(path, table, rows) for table in _TABLES for rows in export.batches(table)]
@@ -54,10 +56,22 @@ def read(path: Path, progress: Callable[[float], None] | None = None) -> "Record
             from tracekit.readers.nsys.to_recording import recording  # polars loads while the workers decode.
 
             context = _context(export)
-            events = merge(parts, lambda done: progress(done / len(jobs)) if progress else None)
+            if sieve:
+                _notice_first_events(export, sieve)
+            kept = (sieved(part, sieve) for part in parts)
+            events = merge(kept, lambda done: progress(done / len(jobs)) if progress else None)
         notices = export.rows("DIAGNOSTIC_EVENT", ["severity", "globalPid"], "text")
         events.notices = [Notice(severity or 0, pid or 0, text(message or b"")) for severity, pid, message in notices]
-    return recording(events, context)
+    result = recording(events, context)
+    result.excerpt = sieve.excerpt if sieve else None
+    return result
+
+
+def _notice_first_events(export: Database, sieve: Sieve) -> None:
+    """Tables are decoded one after another, and the trace's first event may be in the last."""
+    for table in _TABLES:
+        for rows in export.batches(table)[:1]:
+            sieve.notice(*export.arrays(table, ["start", "end"], rows).values())
 
 
 def _check_is_export(export: Database) -> None:

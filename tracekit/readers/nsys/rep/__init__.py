@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
-from tracekit.readers.nsys.decoded import Events, merge
+from tracekit.readers.nsys.decoded import Events, merge, sieved
 from tracekit.readers.nsys.rep import checks, container, context, event_batches
+from tracekit.readers.sieve import Sieve
 from tracekit.readers.wire import Unexpected
 from tracekit.system import parallel
 
@@ -17,16 +18,18 @@ if TYPE_CHECKING:
 _JOB_BATCHES = 8
 
 
-def read(path: Path, progress: Callable[[float], None] | None = None) -> "Recording":
+def read(path: Path, progress: Callable[[float], None] | None = None, sieve: Sieve | None = None) -> "Recording":
     try:
-        return read_directly(path, progress)
+        return read_directly(path, progress, sieve)
     except Unexpected as reason:
         from tracekit.readers.nsys.rep import fallback
 
         return fallback.read(path, str(reason), progress)
 
 
-def read_directly(path: Path, progress: Callable[[float], None] | None = None) -> "Recording":
+def read_directly(
+    path: Path, progress: Callable[[float], None] | None = None, sieve: Sieve | None = None
+) -> "Recording":
     try:
         with path.open("rb") as file:
             frames = container.frames(file)
@@ -39,11 +42,13 @@ def read_directly(path: Path, progress: Callable[[float], None] | None = None) -
                 settings, declared, *tail = (container.content(file, f) for f in frames.settings + frames.tail[:4])
                 totals = context.Totals.FromString(declared)
                 report_context = context.decode(settings, totals, *tail)
-                events = merge(parts, lambda done: progress(done / len(jobs)) if progress else None)
+                kept = (sieved(part, sieve) for part in parts)
+                events = merge(kept, lambda done: progress(done / len(jobs)) if progress else None)
         checks.check(events, report_context, totals)
     except DecodeError:
         raise Unexpected("part of it is not protobuf") from None
     result = recording(events, report_context)
+    result.excerpt = sieve.excerpt if sieve else None
     if frames.cut:
         warning = "The report is cut off near its end. All its events were salvaged"
         if len(frames.tail) < 3:  # Strings, thread names and target information.
