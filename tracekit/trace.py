@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from tracekit.errors import TracekitError
 from tracekit.loading import sources, time_window
-from tracekit.model.prediction import Prediction
 from tracekit.model.tables import TABLES
 from tracekit.model.tables.declaration import Table
 from tracekit.system import fork, parallel, progress
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from tracekit.analysis.trace_analysis import Analysis
+    from tracekit.model.prediction import Prediction
     from tracekit.render.html import Framed
 
 PathLike = str | os.PathLike[str]
@@ -62,7 +62,7 @@ class Trace:
         speed_up: Mapping[str, float] | None = None,
         batch: float | None = None,
         gpu: str | None = None,
-    ) -> Prediction:
+    ) -> "Prediction":
         """The step after these changes, and with the GPU work that each glob of `speed_up` matches that much faster.
 
         `batch` is a factor of the recorded batch, and `gpu` the name of another GPU, such as "H200".
@@ -185,11 +185,13 @@ def load(
         with progress.shown("Reading") as update, parallel.meanwhile(_import_analysis):
             loaded = found[0].read(update)
 
-    from tracekit.analysis.many_ranks import ManyRanks
     from tracekit.analysis.one_recording import OneRecording
     from tracekit.analysis.recording_analysis import RecordingAnalysis
     from tracekit.analysis.trace_analysis import Analysis
     from tracekit.render import findings
 
-    recordings = OneRecording(RecordingAnalysis.of(found[0], loaded)) if loaded else ManyRanks(found, scheduler)
-    return Trace(Analysis(recordings, findings.message))
+    if loaded:
+        return Trace(Analysis(OneRecording(RecordingAnalysis.of(found[0], loaded)), findings.message))
+    from tracekit.analysis.many_ranks import ManyRanks
+
+    return Trace(Analysis(ManyRanks(found, scheduler), findings.message))

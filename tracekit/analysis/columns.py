@@ -4,6 +4,8 @@ polars plans a query for `is_null`, `fill_null`, `eq_missing`, `is_in` and most 
 30 times as long as the work on a few hundred rows. Comparisons, `zip_with`, `filter` and indexing plan none.
 """
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
@@ -35,7 +37,7 @@ def filled(numbers: pl.Series, value: int) -> pl.Series:
     """With `value` for null."""
     if not numbers.has_nulls():
         return numbers
-    return numbers.zip_with(numbers == numbers, pl.Series([value], dtype=numbers.dtype))
+    return numbers.zip_with(numbers == numbers, _single(value, numbers.dtype))
 
 
 def only_where(flags: Bools, column: pl.Series) -> pl.Series:
@@ -44,4 +46,9 @@ def only_where(flags: Bools, column: pl.Series) -> pl.Series:
 
 
 def nulls(name: str, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
-    return pl.Series(name, [None], dtype).new_from_index(0, length)
+    return _single(None, dtype).new_from_index(0, length).alias(name)
+
+
+@cache
+def _single(value: int | None, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    return pl.Series([value], dtype=dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
@@ -10,19 +10,22 @@ from tracekit.analysis.collectives.job import Job
 from tracekit.analysis.findings import causes_first, headroom
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.findings.job_findings import JobFindings
-from tracekit.analysis.many_ranks import ManyRanks
 from tracekit.analysis.one_recording import OneRecording
 from tracekit.analysis.recording_analysis import RecordingAnalysis
-from tracekit.analysis.replay import batch_sizes, what_if
+from tracekit.analysis.replay import batch_sizes
 from tracekit.analysis.replay.batch_sizes import BatchSize
 from tracekit.analysis.replay.plan import Stage
 from tracekit.analysis.tables import builders, declared, event_ids, mean_step
 from tracekit.analysis.tables.trace_facts import TraceFacts
 from tracekit.analysis.tables.trace_tables import Outcome
-from tracekit.model.prediction import Prediction
 from tracekit.model.tables import TABLES
 from tracekit.model.tables.declaration import Events, Part, Table
 from tracekit.system import fork
+
+if TYPE_CHECKING:
+    from tracekit.analysis.many_ranks import ManyRanks
+    from tracekit.analysis.replay.what_if import Question
+    from tracekit.model.prediction import Prediction
 
 Result = TypeVar("Result")
 
@@ -31,7 +34,7 @@ class Analysis:
     """Each declared table is an attribute. `word` puts a finding into words, for the `message` column."""
 
     def __init__(
-        self, recordings: OneRecording | ManyRanks, word: Callable[[Finding], str], patterns: tuple[str, ...] = ()
+        self, recordings: "OneRecording | ManyRanks", word: Callable[[Finding], str], patterns: tuple[str, ...] = ()
     ) -> None:
         self.recordings, self.word = recordings, word
         self.patterns = patterns  # Of the ranges that it was narrowed to, in turn.
@@ -99,7 +102,7 @@ class Analysis:
 
     def leave_out_details(self) -> None:
         """Of many ranks, sum only what the short report shows. Any other table then costs a second reading."""
-        if isinstance(self.recordings, ManyRanks):
+        if not isinstance(self.recordings, OneRecording):
             self.recordings.leave_out_details()
 
     def rows(self, part: Part) -> pl.DataFrame:
@@ -138,7 +141,10 @@ class Analysis:
         fork.check_polars_works()
         return Analysis(self.recordings.within(pattern), self.word, (*self.patterns, pattern))
 
-    def what_if(self, question: what_if.Question) -> Prediction:
+    def what_if(self, question: "Question") -> "Prediction":
+        from tracekit.analysis.replay import what_if
+        from tracekit.model.prediction import Prediction
+
         fork.check_polars_works()
         if not self.job.replays:
             return Prediction(None, reason=self.job.slowest[1].no_replay)

@@ -1,7 +1,7 @@
 """Figures as people read them: three significant digits and a unit. Unknown is a dash."""
 
+import math
 from collections.abc import Sequence
-from fractions import Fraction
 
 UNKNOWN = "–"
 
@@ -59,6 +59,8 @@ def about(number: float, noun: str) -> str:
 
 def in_some_steps(share_of_steps: float) -> str:
     """As in "in 2 steps of 5"."""
+    from fractions import Fraction
+
     steps, of = Fraction(share_of_steps).limit_denominator(max(10, round(1 / share_of_steps))).as_integer_ratio()
     return f"in {counted(steps, 'step')} of {of}"
 
@@ -69,3 +71,9 @@ def ratio(number: float | None) -> str:
 
 def times(factor: float | None) -> str:
     return UNKNOWN if factor is None else f"{factor:,.{0 if factor >= 99.95 else 1 if factor >= 0.995 else 2}f}×"
+
+
+def factor_below(factor: float) -> str:
+    """To two digits, and never rounded up past what fits."""
+    unit = 10.0 ** (math.floor(math.log10(factor)) - 1)
+    return f"{math.floor(factor / unit) * unit:,g}×"

@@ -6,7 +6,6 @@ from tracekit.analysis.replay import floor
 from tracekit.analysis.trace_analysis import Analysis
 from tracekit.model import units
 from tracekit.render.document import Table, figure, table, text
-from tracekit.render.prediction_text import factor_below
 
 _TIME = units.duration
 _WELL_KNOWN, _NOTICEABLE = 0.9, 0.005
@@ -41,7 +40,7 @@ def room(analysis: Analysis) -> str | None:
         f"At the peak, {units.size(max(t['capacity_bytes'] - t['peak_memory_bytes'], 0))} of the GPU's memory is left"
     )
     if (t["max_batch_factor"] or 0) > 1:
-        return f"{said}: room for about {factor_below(t['max_batch_factor'])} the batch."
+        return f"{said}: room for about {units.factor_below(t['max_batch_factor'])} the batch."
     return f"{said}."
 
 

@@ -1,6 +1,5 @@
 """The answer of `whatif`, in words."""
 
-import math
 from collections.abc import Iterator
 
 from tracekit.analysis.replay.what_if import Question
@@ -75,10 +74,4 @@ def _memory(found: Prediction) -> str:
         return said
     if not found.max_batch_factor:
         return f"{said} No batch would fit."
-    return f"{said} The largest batch that fits is about {factor_below(found.max_batch_factor)} the recorded one."
-
-
-def factor_below(factor: float) -> str:
-    """To two digits, and never rounded up past what fits."""
-    unit = 10.0 ** (math.floor(math.log10(factor)) - 1)
-    return f"{math.floor(factor / unit) * unit:,g}×"
+    return f"{said} The largest batch that fits is about {units.factor_below(found.max_batch_factor)} the recorded one."

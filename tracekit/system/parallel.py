@@ -76,9 +76,9 @@ def mapped(
     free_slots = threading.Semaphore(len(jobs) if isinstance(jobs, Sized) else _JOBS_AHEAD)
     jobs = iter(jobs)
     first_jobs = list(islice(jobs, most_workers * jobs_per_worker))
-    worker_count = len(first_jobs) // jobs_per_worker if len(first_jobs) > 1 else 0
-    if worker_count == 1 and not fork.is_safe():  # The caller has nothing to import meanwhile, and would only wait.
-        worker_count = 0
+    worker_count = len(first_jobs) // jobs_per_worker
+    if worker_count < 2:  # One alone is of use only as a fork, while the caller imports polars.
+        worker_count = 1 if len(first_jobs) > 1 and fork.is_safe() else 0
     jobs = chain(iter(first_jobs), jobs)
     del first_jobs  # They may be large, and are freed once the chain is past them.
     if not worker_count:

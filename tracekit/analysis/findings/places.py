@@ -28,7 +28,9 @@ class Places:
 
     def of(self, events: pl.DataFrame, weights: Reals) -> Place:
         """`events` have `at`, `range_call` and the columns of `Origins.places`."""
-        events = events.select("at", "module", *_FRAME, range=self.label(events["range_call"]), weight=weights + 1)
+        events = events[["at", "module", *_FRAME]].hstack(
+            [self.label(events["range_call"]).alias("range"), pl.Series("weight", weights + 1)]
+        )
         in_range, in_module = _heaviest(events, ["range"]), _heaviest(events, ["module"])
         in_frame = _heaviest(in_module, _FRAME).row(0, named=True)
         most = in_range if in_frame["module"] is None else in_module

@@ -14,7 +14,7 @@ from tracekit.analysis.steps.series import Series
 from tracekit.analysis.timeline import Timeline
 
 _STALL_COLUMNS = ["at", "owner_at", "thread", "api", "cause", "range_call", "op_call", "op", "gpu", "correlation"]
-_STALL_COLUMNS += ["caller_op", "deliberate"]
+_STALL_COLUMNS += ["caller_op", "deliberate", "stall"]
 _FEWEST_SWITCHES = 4  # In a step. Threads that hand over to one another more often than this launch at the same time.
 _INTERLEAVED = 0.25  # Of the launches of the less busy one.
 
@@ -62,11 +62,11 @@ def _ops_and_stalls(timeline: Timeline, series: Series, since_ns: int) -> tuple[
     launches = ops["launch_ns", "leading"].hstack([owner])
     beside = is_among(owner, *_threads_beside(launches, stalls, series))
     stalls = _holding_the_step_up(stalls, launches.filter(~beside) if beside.any() else launches)
-    times = {"called_ns": "launch_ns", "returned_ns": "launched_ns"}
-    ops = ops.with_columns(row=rows, **times, thread=threads.thread_of(ops["at"]), beside=beside)
-    times = {"called_ns": "start_ns", "returned_ns": "end_ns"}
+    thread = threads.thread_of(ops["at"])
+    ops = ops.with_columns(row=rows, called_ns="launch_ns", returned_ns="launched_ns", thread=thread, beside=beside)
     copies = pl.col("direction").is_not_null()
-    return ops, stalls.select(*_STALL_COLUMNS, "stall", **times, beside=False, copies=copies)
+    stalls = stalls.select(*_STALL_COLUMNS, called_ns="start_ns", returned_ns="end_ns", beside=False, copies=copies)
+    return ops, stalls
 
 
 def _threads_beside(ops: pl.DataFrame, stalls: pl.DataFrame, series: Series) -> list[int]:

@@ -1,6 +1,7 @@
 """Frames as their tables are declared: columns, types, and the rule by which ranks add up."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import polars as pl
 
@@ -10,13 +11,15 @@ from tracekit.model.tables.declaration import First, Part, Sum, Table
 _DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean}
 
 
+@cache
 def schema(table: Table) -> pl.Schema:
     return pl.Schema({column.name: _DTYPES[column.dtype] for column in table.columns})
 
 
 def conformed(table: Table, frame: pl.DataFrame) -> pl.DataFrame:
     """Just the declared columns, in their order and types."""
-    if missing := [column.name for column in table.columns if column.name not in frame.columns]:
+    given = set(frame.columns)
+    if missing := [column.name for column in table.columns if column.name not in given]:
         raise LookupError(f"the table {table.name} declares {', '.join(missing)}, which its function does not give")
     return pl.DataFrame([frame.get_column(name).cast(dtype) for name, dtype in schema(table).items()])
 

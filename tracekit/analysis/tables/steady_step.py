@@ -120,6 +120,8 @@ def critical_path_table(analysis: TraceTables) -> pl.DataFrame:
 
 
 def stages_table(analysis: TraceTables) -> pl.DataFrame:
+    if not analysis.rows(tables.STEPS)["stage"].count():
+        return from_records(tables.STAGES, [])
     time_ns = pl.col("time_ns")
     percentiles = {f"p{nth}_ns": time_ns.quantile(nth / 100, "linear").round() for nth in (50, 90, 99)}
     stages = analysis.steps.drop_nulls("stage").group_by("stage")

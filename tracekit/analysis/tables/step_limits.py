@@ -79,6 +79,8 @@ def of_stages(job: Job, stages: list[str]) -> pl.DataFrame:
 def _tokens(job: Job, replay: JobReplay) -> float | None:
     """In the mean step of that series, where its range says."""
     series, steps = replay.slowest.replay.series, job.recording_of(replay.slowest).whole.steps
+    if not steps["tokens"].count():
+        return None
     own = steps.filter("steady", process=series.process, family=series.family, kind=series.kind)
     tokens: float | None = own.select(pl.mean("tokens")).item()
     return tokens

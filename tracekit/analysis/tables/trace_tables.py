@@ -1,7 +1,7 @@
 """What the functions that finish a table, or compare two runs, may ask of a trace."""
 
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import polars as pl
 from msgspec import Struct
@@ -12,8 +12,10 @@ from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.replay.batch_sizes import BatchSize
 from tracekit.analysis.replay.plan import Stage
 from tracekit.analysis.tables.trace_facts import TraceFacts
-from tracekit.loading.rank_numbers import Numbers
 from tracekit.model.tables.declaration import Part
+
+if TYPE_CHECKING:
+    from tracekit.loading.rank_numbers import Numbers
 
 Result = TypeVar("Result")
 
@@ -23,7 +25,7 @@ class Outcome(Struct, Generic[Result], frozen=True):
 
     result: Result
     index: int  # Of its source.
-    numbers: Numbers | None  # None where its ranks keep their own numbers.
+    numbers: "Numbers | None"  # None where its ranks keep their own numbers.
 
 
 class TraceTables(Protocol):

@@ -1,8 +1,9 @@
 """Bytes of ATen's kernels from their names and grids alone."""
 
 import re
-import statistics
 from collections.abc import Sequence
+
+import numpy as np
 
 from tracekit.analysis.traffic.distinct_launches import Launches
 from tracekit.analysis.traffic.model import CHUNK_ELEMENTS, Cost, Gpu, Kernel
@@ -94,7 +95,7 @@ def is_wide(kernels: Sequence[tuple[Kernel, Gpu]]) -> bool | None:
         return True
     if not shares_of_peak:
         return None
-    share = statistics.median(shares_of_peak)
+    share = float(np.median(shares_of_peak))
     if share <= 1:
         return True
     return False if share >= _SURELY_ABOVE_PEAK else None

@@ -88,6 +88,8 @@ def _is_between_steps(proposal: Proposal, replay: Replay) -> bool:
 
 def _with_outside_graphs(context: Context, proposals: list[Proposal]) -> list[Proposal]:
     """Where such steps were replayed, the graph is priced already. A stray one can win back its idle time at most."""
+    if not context.analysed.steps["served"].any():
+        return proposals
     decodes = context.analysed.steps.filter(stage="decode")
     in_graph = pl.col("graph_launches") + pl.col("opaque_graph_runs") > 0
     graphed, eager = decodes.filter(in_graph), decodes.filter(~in_graph, pl.col("kernels") > 0)

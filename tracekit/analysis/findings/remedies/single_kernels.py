@@ -83,6 +83,8 @@ def _no_tensor_cores(context: Context, ops: pl.DataFrame) -> Iterator[Proposal]:
 
 def _below(context: Context, kernels: pl.DataFrame) -> Iterator[Proposal]:
     """Nobody can change a vendor's kernel, and the trace does not show that another would do better."""
+    if kernels.is_empty():
+        return
     attainable = pl.when(bound="memory").then(ATTAINABLE_BANDWIDTH).otherwise(ATTAINABLE_FLOPS)
     kernels = kernels.filter(~classifier.each_is(kernels["name"], "of_vendor"))
     kernels = kernels.with_columns(saved_ns=(pl.col("ns") - pl.col("roof_ns") / attainable).clip(0))
@@ -120,6 +122,6 @@ def _at(context: Context, kernels: pl.DataFrame) -> Iterator[Proposal]:
 
 
 def _against_roofline(context: Context, launches: pl.DataFrame) -> AgainstRoofline:
-    name, bound = launches.select("name", "bound").row(0)
-    time_ns, roof_ns = launches.select(pl.sum("ns", "roof_ns")).row(0)
+    name, bound = launches["name", "bound"].row(0)
+    time_ns, roof_ns = float(launches["ns"].sum()), float(launches["roof_ns"].sum())
     return AgainstRoofline(context.timeline.short_names[name], time_ns / len(launches), roof_ns / time_ns, bound)
