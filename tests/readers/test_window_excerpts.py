@@ -106,6 +106,13 @@ def test_the_kernels_of_a_graph_keep_their_twins(monkeypatch):
     assert recording_of(narrowed).excerpt is None
 
 
+def test_a_backward_pass_keeps_the_modules_of_a_forward_pass_before_the_margin(monkeypatch):
+    path = DATA / "layers.nsys-rep.xz"
+    whole, narrowed = both_ways(monkeypatch, path, *middle(path))
+    assert whole.modules["backward_ns"].sum() > 0
+    assert_frame_equal(*(trace.modules.select("path", "kernels", "backward_ns") for trace in (narrowed, whole)))
+
+
 def test_an_export_of_an_excerpt_opens_with_the_same_kernels(monkeypatch, tmp_path):
     from tracekit import cli
 

@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from tracekit.analysis.frames import per_name
+from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.timeline import Timeline
 from tracekit.model.excerpt import Excerpt
 
@@ -16,6 +18,7 @@ def suffices(timeline: Timeline, start_ns: int, end_ns: int | None) -> bool:
     return (
         not _needs_distant_events(timeline, start_ns, end_ns)
         and _holds_what_led_to_it(timeline, excerpt, start_ns, end_ns)
+        and _holds_the_forward_passes(timeline, excerpt, start_ns, end_ns)
         and _holds_what_came_of_it(timeline, excerpt, start_ns, end_ns)
     )
 
@@ -39,6 +42,18 @@ def _holds_what_led_to_it(timeline: Timeline, excerpt: Excerpt, start_ns: int, e
     lacks_launch = timeline.gpu_ops.select((during & may_be_launched & pl.col("api_call").is_null()).any()).item()
     stalls = timeline.stalls[timeline.idle.filter(during, cause="stall")["stall"]]
     return excerpt.since_ns < start_ns and not lacks_launch and not (stalls["end_ns"] < excerpt.since_ns).any()
+
+
+def _holds_the_forward_passes(timeline: Timeline, excerpt: Excerpt, start_ns: int, end_ns: int) -> bool:
+    """A backward pass has the modules and source lines of the ops that made its nodes, which are numbered in turn."""
+    if excerpt.since_ns is None or not (timeline.has_modules or len(timeline.recording.python_calls)):
+        return True
+    ops = timeline.spans.drop_nulls("sequence").filter(pl.col("start_ns").is_between(excerpt.since_ns, end_ns))
+    ops = ops.with_columns(backward=per_name(ops["name"], vocabulary.is_autograd, pl.Boolean))
+    first_run = pl.col("sequence").filter("backward", pl.col("end_ns") > start_ns).min()
+    first_made = pl.col("sequence").filter(~pl.col("backward")).min()
+    whole = ops.group_by("process").agg(is_whole=first_run.is_null() | (first_made <= first_run).fill_null(False))
+    return whole["is_whole"].all()
 
 
 def _holds_what_came_of_it(timeline: Timeline, excerpt: Excerpt, start_ns: int, end_ns: int) -> bool:

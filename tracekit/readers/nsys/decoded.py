@@ -6,20 +6,17 @@ Neither polars nor the schema is imported here, so that decoding can go on while
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracekit.readers.sieve import GRADIENT, Sieve
 
-if TYPE_CHECKING:
-    import polars as pl
-
 NULL = -(2**63)  # In a column, a value that the report lacks.
 Column = NDArray[np.signedinteger[Any]]
 Table = dict[str, Column]
-Id = TypeVar("Id", int, "pl.Expr")
+Id = TypeVar("Id", bound=Any)  # A number, or an expression of polars.
 _IDS = 1 << 24  # A global id is a machine, a process and a thread; the last two have 24 bits each.
 
 _GPU_EVENT = ("start", "end", "correlationId", "deviceId", "streamId", "globalPid")
@@ -138,11 +135,13 @@ def _narrowed(values: Column) -> Column:
 
 
 def process_of(global_id: Id) -> Id:
-    return thread_of(global_id // _IDS)
+    process: Id = global_id // _IDS % _IDS
+    return process
 
 
 def thread_of(global_id: Id) -> Id:
-    return global_id % _IDS
+    thread: Id = global_id % _IDS
+    return thread
 
 
 def text(raw: bytes) -> str:
