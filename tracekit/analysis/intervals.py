@@ -27,7 +27,7 @@ def pick(values: Rows, index: Rows, default: int = -1) -> Ints:
 
 
 def sorted_distinct(values: Ints) -> Ints:
-    """As `np.unique`, which imports `numpy.ma`, and takes a hundred times as long on many times nearly in order."""
+    """As `np.unique`, whose hash table takes a hundred times as long on many times that are nearly in order."""
     values = np.sort(values, kind="stable")
     return values[run_starts(values)]
 
@@ -77,8 +77,11 @@ def covered(starts: Ints, ends: Ints, at: Ints) -> Bools:
 
 def run_starts(*keys: Ints | Bools) -> Ints:
     """Where any of the keys differs from the row before."""
-    changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
-    return np.flatnonzero(np.append(len(keys[0]) > 0, changes))
+    is_start = np.zeros(len(keys[0]), np.bool_)
+    is_start[:1] = True
+    for key in keys:
+        is_start[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(is_start)
 
 
 def consecutive(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:

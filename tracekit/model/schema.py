@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -148,11 +149,16 @@ COUNTERS: Schema = {
 def conform(schema: Schema, frame: pl.DataFrame | None = None) -> pl.DataFrame:
     """`frame` with just the columns and types of `schema`; those that it lacks are null."""
     if frame is None or frame.is_empty():
-        return pl.DataFrame(schema=schema)
+        return pl.DataFrame([_no_values(dtype).alias(name) for name, dtype in schema.items()])
     present = set(frame.columns)
     if absent := [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in present]:
         frame = frame.with_columns(absent)
     return frame.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+
+
+@cache
+def _no_values(dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    return pl.Series(dtype=dtype)
 
 
 def compact(frame: pl.DataFrame, rows: int | None = None) -> pl.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from tracekit.analysis.columns import is_true
 from tracekit.analysis.frames import (
     DURATION,
     ROW,
@@ -68,8 +69,8 @@ class Spans:
     def outermost_op(self, op_calls: pl.Series) -> pl.Series:
         """The one that the user called. Autograd's nodes are not the user's."""
         while True:
-            parents = self.calls["parent"].gather(op_calls)
-            in_another = self.names(parents).cat.starts_with("aten::").fill_null(False)
+            parents = taken(self.calls["parent"], op_calls)
+            in_another = pl.Series(is_true(self.names(parents).cat.starts_with("aten::")))
             if not in_another.any():
                 return op_calls
             op_calls = parents.zip_with(in_another, op_calls)

@@ -99,7 +99,8 @@ class Replay:
         return self._changes[name]
 
     def acts(self, name: str) -> bool:
-        return bool((self.change(name).targets & self.selected).any())
+        targets = self.change(name).targets
+        return bool((targets & self.selected if self._windows else targets).any())
 
     def offers(self, name: str) -> bool:
         """Whether it is a remedy that can work on this program. Others are priced only when asked for."""

@@ -49,7 +49,7 @@ def of(job: JobReplay) -> Floor:
     step = job.slowest.replay.step
     nodes, steps = step.nodes, step.nodes.graph.steps
     gpus, linked = ints(nodes.frame, "gpu"), roofs.over_a_link(nodes)
-    working = nodes.where(pl.col("row").is_not_null()) & ~linked
+    working = nodes.has("row") & ~linked
     if not nodes.graph.gpu_ns[working].sum():
         return Floor([], "the step runs no kernels")
     working &= gpus == np.bincount(gpus[working], nodes.graph.gpu_ns[working]).argmax()

@@ -109,6 +109,8 @@ def exposures(timeline: Timeline, recorded: Recorded) -> dict[str, Reals]:
 
 def _argument_times(spans: pl.DataFrame) -> Ints:
     """Each op's start, once for every shape in its name. An optimizer's op has hundreds, one for each tensor."""
+    if not spans["inputs"].count():
+        return np.empty(0, np.int64)
     shapes = pl.col("inputs").cast(pl.String).str.count_matches(r"\[[^\[\]]*\]").fill_null(0)
     return np.sort(np.repeat(ints(spans, "start_ns"), ints(spans, shapes)))
 

@@ -41,7 +41,7 @@ class Nodes:
         found = np.ones(len(self.graph), np.bool_)
         for column, value in values.items():
             found &= self.each(column, value.__eq__)
-        if conditions:
+        if conditions and found.any():
             found &= is_true(self.frame.select(reduce(and_, conditions)).to_series())
         return found
 

@@ -126,7 +126,13 @@ def totals(frame: pl.DataFrame) -> pl.DataFrame:
 
     Copies and memsets add to `hbm_bytes`. Every rate, share and label is of the kernels alone.
     """
-    return frame.with_columns(**_figures()).drop(addend.meta.output_name() for addend in addends())
+    figures = frame.with_columns(**_figures())
+    return figures[[name for name in figures.columns if name not in _addend_names()]]
+
+
+@cache
+def _addend_names() -> frozenset[str]:
+    return frozenset(addend.meta.output_name() for addend in addends())
 
 
 @cache

@@ -33,7 +33,7 @@ class Pinned(Change):
 
     @cached_property
     def _pageable(self) -> Bools:
-        return self.nodes.where(_PAGEABLE, _BULK)
+        return self.nodes.where(_PAGEABLE, _BULK, kind="copy")
 
     @cached_property
     def _waits(self) -> Bools:
