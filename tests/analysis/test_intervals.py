@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,3 +70,10 @@ def test_distinct_values_are_numbered_as_they_first_come():
     examples, numbers = distinct(np.array([7 + 2**40, 7, 2**63 + 7, 7, 7 + 2**40], np.uint64))
     assert (examples.tolist(), numbers.tolist()) == ([0, 1, 2], [0, 1, 2, 1, 0])
     assert [len(each) for each in distinct(np.array([], np.uint64))] == [0, 0]
+
+
+@pytest.mark.parametrize("size", [0, 1, 200])
+def test_largest_before_is_a_running_maximum_in_each_group(size):
+    values, groups = np.random.default_rng(0).integers(0, [[2**62], [7]], (2, size))
+    expected = [values[:nth][groups[:nth] == groups[nth]].max(initial=-1) for nth in range(size)]
+    assert intervals.largest_before(values, groups).tolist() == expected

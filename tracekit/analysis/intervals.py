@@ -75,6 +75,20 @@ def covered(starts: Ints, ends: Ints, at: Ints) -> Bools:
     return (edges_passed & 1).astype(np.bool_)  # Starts and ends alternate, so an odd count is inside.
 
 
+def largest_before(values: Ints, groups: Ints) -> Ints:
+    """For each value, the largest of those before it in its group, or -1. A polars window is slow on many groups."""
+    by_group, by_value = np.argsort(groups, kind="stable"), np.argsort(values, kind="stable")
+    rank = np.empty(len(values), np.int64)
+    rank[by_value] = np.arange(len(values))
+    # Each group's ranks are lifted above those of the groups before it, so that one running maximum serves all.
+    firsts = run_starts(groups[by_group])
+    lift = np.repeat(np.arange(len(firsts)) * len(values), np.diff(firsts, append=len(values)))
+    largest = np.empty(len(values), np.int64)
+    largest[by_group] = np.roll(values[by_value[np.maximum.accumulate(rank[by_group] + lift) - lift]], 1)
+    largest[by_group[firsts]] = -1
+    return largest
+
+
 def run_starts(*keys: Ints | Bools) -> Ints:
     """Where any of the keys differs from the row before."""
     is_start = np.zeros(len(keys[0]), np.bool_)

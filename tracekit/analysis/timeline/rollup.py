@@ -12,7 +12,14 @@ import polars as pl
 
 from tracekit.analysis.columns import filled, only_where
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
-from tracekit.analysis.intervals import Ints, count_at_or_before, run_starts, slice_maxima, sorted_distinct
+from tracekit.analysis.intervals import (
+    Ints,
+    count_at_or_before,
+    largest_before,
+    run_starts,
+    slice_maxima,
+    sorted_distinct,
+)
 from tracekit.analysis.linking.threads import extent
 from tracekit.analysis.timeline import Timeline, launch_queue
 from tracekit.analysis.traffic import roofline
@@ -46,7 +53,7 @@ def outermost(calls: pl.DataFrame, by: str = "name") -> pl.DataFrame:
     """
     calls = calls if calls["id"].is_sorted() else calls.sort("id")
     at, until = extent(calls)
-    open_until = ints(calls, (pl.col("at") + DURATION).cum_max().shift().over(by))
+    open_until = largest_before(until, ints(calls, pl.col(by).to_physical()))
     outside = (until > open_until) | (at >= open_until)  # The second, for a call of no length.
     calls = calls.with_columns(until=until, since=np.maximum(at, open_until))
     calls = calls if outside.all() else calls.filter(outside)
