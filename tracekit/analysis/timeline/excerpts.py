@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracekit.analysis.frames import per_name
+from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.timeline import Timeline
 from tracekit.model.excerpt import Excerpt
@@ -49,9 +49,10 @@ def _holds_the_forward_passes(timeline: Timeline, excerpt: Excerpt, start_ns: in
     if excerpt.since_ns is None or not (timeline.has_modules or len(timeline.recording.python_calls)):
         return True
     ops = timeline.spans.drop_nulls("sequence").filter(pl.col("start_ns").is_between(excerpt.since_ns, end_ns))
-    ops = ops.with_columns(backward=per_name(ops["name"], vocabulary.is_autograd, pl.Boolean))
-    first_run = pl.col("sequence").filter("backward", pl.col("end_ns") > start_ns).min()
-    first_made = pl.col("sequence").filter(~pl.col("backward")).min()
+    is_node = per_name(ops["name"], vocabulary.is_autograd, pl.Boolean)
+    ops = ops.with_columns(is_node=is_node, is_forward=timeline.origins.nodes.start_at(ints(ops, "at")) < 0)
+    first_run = pl.col("sequence").filter("is_node", pl.col("end_ns") > start_ns).min()
+    first_made = pl.col("sequence").filter("is_forward").min()
     whole = ops.group_by("process").agg(is_whole=first_run.is_null() | (first_made <= first_run).fill_null(False))
     return whole["is_whole"].all()
 
