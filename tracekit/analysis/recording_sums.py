@@ -36,7 +36,10 @@ class RecordingSums(Struct, frozen=True):
     def renumbered(self, ranks: Mapping[Any, int | None], source: int | None = None) -> "RecordingSums":
         """With new numbers for its ranks and, if given, for the source that it is of."""
         rank = renumbered(ranks)
-        rows = {name: frame.with_columns(rank) if "rank" in frame else frame for name, frame in self.rows.items()}
+        rows = {
+            name: frame.with_columns(rank) if len(frame) and "rank" in frame else frame
+            for name, frame in self.rows.items()
+        }
         if source is not None:
             rows |= {part.name: rows[part.name].with_columns(source=pl.lit(source, pl.Int64)) for part in job_parts.ALL}
         return RecordingSums(self.facts, rows)

@@ -233,9 +233,7 @@ def _why_no_trace(folder: Path) -> str:
 
 def _may_be_rank(file: Path) -> bool:
     """A file that is only named like a trace may be a broken rank, unless it is sound JSON of some other kind."""
-    if readers.looks_like_trace(file):
-        return True
-    if file.name.endswith(_TRACE_ENDINGS):
+    if file.name.endswith(_TRACE_ENDINGS) or readers.looks_like_trace(file):
         return True
     return file.suffix in _TRACE_SUFFIXES and ("rank" in file.name.lower() or not _small_json(file))
 

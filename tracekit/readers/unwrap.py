@@ -14,7 +14,7 @@ COMPRESSIONS = ("gzip", "xz", "zstd")
 CUT_OFF = "The compressed data is cut off, so the trace may be partial."
 _MAX_LAYERS = 5
 # zstd's decoder takes no bound on its output, so the input is bounded: this much gives 64 MiB at most.
-_INPUT_BYTES = {"gzip": 1 << 16, "xz": 1 << 13, "zstd": 1 << 11}
+_INPUT_BYTES = {"gzip": 1 << 14, "xz": 1 << 13, "zstd": 1 << 11}
 _FIRST_BYTES = {"gzip": b"\x1f", "xz": b"\xfd", "zstd": b"\x28" + bytes(range(0x50, 0x60))}  # Of a member.
 
 Chunks = Iterator[bytes]
