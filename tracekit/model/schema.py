@@ -187,6 +187,11 @@ def is_compact(frame: pl.DataFrame, column: str) -> bool:
     return len(frame) >= LONG and frame[[column]].estimated_size() < len(frame) // 8
 
 
+def distinct(frame: pl.DataFrame, column: str) -> pl.Series:
+    """`frame[column].unique()`, which leaves a compact column compact."""
+    return (frame.head(1) if is_compact(frame, column) else frame).get_column(column).unique()
+
+
 def frames_of(holder: object) -> dict[str, pl.DataFrame]:
     """The attributes that are frames, by name."""
     return {name: value for name, value in vars(holder).items() if isinstance(value, pl.DataFrame)}

@@ -40,17 +40,19 @@ class Spans:
         self.calls = placed.with_columns(id=pl.int_range(pl.len(), dtype=ROW))
         starts, ends = extent(placed)
         parents = Nest(starts, ends).parents
-        self._nests = {}
-        for kind in ("range", "op"):
-            is_kind = (placed["kind"] == kind).to_numpy()
-            self._nests[kind] = Nest(starts[is_kind], ends[is_kind]), np.flatnonzero(is_kind).astype(np.int32)
+        is_op = (placed["kind"] == "op").to_numpy()
+        self._range_calls = np.flatnonzero(~is_op)
+        self._ranges = Nest(starts[self._range_calls], ends[self._range_calls])
+        # Ops may be millions, and share their starts with the frame. Here a range has no length, so is never open.
+        self._ops = Nest(starts, np.where(is_op, ends, starts)) if is_op.any() else Nest(starts[:0], ends[:0])
         lent = np.flatnonzero((parents < 0) & (starts != ints(placed, "owner_at")))
         parents[lent] = self.innermost("range", ints(placed, "owner_at")[lent])
         self.calls = self.calls.with_columns(parent=ids(parents, ROW))
 
     def innermost(self, kind: str, at: Ints) -> Ints:
-        nest, numbers = self._nests[kind]
-        return pick(numbers, nest.innermost(at)) if len(numbers) else np.full(len(at), -1)
+        if kind == "op":
+            return self._ops.innermost(at)
+        return pick(self._range_calls, self._ranges.innermost(at)) if len(self._range_calls) else np.full(len(at), -1)
 
     def range_at(self, at: Ints, owner_at: Ints) -> Ints:
         """The innermost range on the thread itself, or else on the one that it works for."""

@@ -14,6 +14,7 @@ from tracekit.analysis.replay.step_graph import EVERY_STREAM, NONE, Reals, StepG
 from tracekit.analysis.steps.series import Series
 from tracekit.analysis.timeline import Timeline
 from tracekit.analysis.timeline.stalls import IS_PLAIN_WAIT, LONGEST_WAKE_NS
+from tracekit.model.schema import LONG
 
 _USUAL_CALL_NS = 5_000  # For a trace that shows none of its own.
 
@@ -84,7 +85,7 @@ def build(timeline: Timeline, series: Series) -> Recorded:
         replaced=np.zeros(len(nodes) - first, np.bool_),
     )
     graph = _with_unseen_work(graph, _waits_for_unseen_work(nodes, wake_ns)[first:])
-    nodes = nodes[first:]
+    nodes = nodes[np.arange(first, len(nodes))] if first >= LONG else nodes[first:]  # A slice keeps the rest alive.
     graph = _within_the_sample(graph, nodes, float((ends_ns - starts_ns).sum()))
     return Recorded(graph, nodes, host, op_starts_ns, series, timeline.links.threads)
 

@@ -47,7 +47,7 @@ def _after_updates(in_optimizer: Bools, in_model: Bools) -> Ints:
 
 def _after_reads(ends: Ints, sequence: LaunchSequence, in_model: Bools) -> Ints:
     """Moves each end past the reads that follow at once, as of the loss."""
-    is_upload = sequence.launches["direction"].eq_missing("HtoD").to_numpy()
+    is_upload = sequence.copies_to_gpu
     after_reads = np.append(0, np.flatnonzero(sequence.stalled & ~is_upload) + 1)
     last_read = after_reads[np.searchsorted(after_reads, ends + _READS_AFTER_UPDATE, side="right") - 1]
     model_before = np.append(0, np.cumsum(in_model))

@@ -8,8 +8,7 @@ from tracekit.analysis.frames import DURATION, ints, ordered
 from tracekit.analysis.intervals import Ints, sorted_distinct
 from tracekit.analysis.timeline import Timeline
 
-_COLUMNS = ["kind", "name", "process", "at", "owner_at", "launch_ns", "launched_ns"]
-_COLUMNS += ["grid_x", "grid_y", "direction", "bytes"]
+_COLUMNS = ["name", "like", "process", "at", "owner_at", "launch_ns", "launched_ns"]
 
 
 class LaunchOrder:
@@ -25,7 +24,9 @@ class LaunchOrder:
         computes = is_kernel & ~is_known(ops["collective"])
         call = ints(ops, "api_call") + 1
         leading_call = call[ops["leading"].to_numpy()]
-        launches = ops.select(_COLUMNS).with_row_index("row").filter(ops["leading"])
+        launches = ops[_COLUMNS].with_row_index("row").filter(ops["leading"])
+        if not timeline.links.threads.has_owners:
+            launches = launches.with_columns(owner_at="at")  # The two share their memory again.
         launches = launches.with_columns(
             kernels=np.bincount(call, is_kernel)[leading_call].astype(np.int64),
             work_ns=np.bincount(call, np.where(computes, ints(ops, DURATION), 0))[leading_call].astype(np.int64),

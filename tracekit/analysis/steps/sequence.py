@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from tracekit.analysis.columns import is_among
 from tracekit.analysis.frames import ints
 from tracekit.analysis.intervals import Bools, Ints
 from tracekit.analysis.kernels import classifier
 from tracekit.analysis.steps.launch_order import LaunchOrder
 from tracekit.analysis.steps.step_rows import STEP, STEPS, WHOLE
 from tracekit.analysis.timeline import Timeline
-from tracekit.analysis.traffic.distinct_launches import distinct, hashed
+from tracekit.analysis.traffic.distinct_launches import distinct, hashed, mix
 
 _BATCH_BYTES = 65_536
 
@@ -25,8 +26,10 @@ class LaunchSequence:
         _, self.names = distinct(launches["name"].to_physical().to_numpy().astype(np.uint64))
         self.kernels, self.work_ns = ints(launches, "kernels"), ints(launches, "work_ns")
         self.multiplies = classifier.each_is(launches["name"], "multiplies").to_numpy()
-        is_upload = launches["direction"].eq_missing("HtoD") & (launches["bytes"] >= _BATCH_BYTES)
-        self.uploads = is_upload.fill_null(False).to_numpy()
+        alike, self._like = timeline.alike, launches["like"].to_numpy()
+        to_gpu = is_among(alike["direction"], "HtoD")
+        self.copies_to_gpu = to_gpu[self._like]
+        self.uploads = (to_gpu & (ints(alike, "bytes") >= _BATCH_BYTES))[self._like]
 
         at, width_ns = ints(launches, "owner_at"), order.width_ns
         stalls = timeline.stalls.filter(
@@ -49,7 +52,8 @@ class LaunchSequence:
     @cached_property
     def shapes(self) -> Ints:
         """A number for each launch, by its kernel and grid. A graph is told from others by its size."""
-        return distinct(hashed(self.launches.select("name", "kernels", "grid_x", "grid_y")))[1]
+        grids = hashed(self._timeline.alike["name", "grid_x", "grid_y"])
+        return distinct(mix(grids[self._like], self.kernels))[1]
 
     def in_phase(self, phase: str) -> Bools:
         return self._timeline.phases[self.launches["row"]].eq_missing(phase).to_numpy()

@@ -34,7 +34,9 @@ def recordings_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     recording, epoch_ns = timeline.recording, timeline.recording.epoch_ns or 0
     frames = (recording.gpu_ops, recording.api_calls, recording.spans, recording.python_calls)
     work = timeline.links.gpu_ops.group_by("process").agg(wall_start_ns=pl.min("start_ns") + epoch_ns)
-    selected = pl.concat(frame["process"].unique() for frame in (analysed.timeline.gpu_ops, analysed.timeline.spans))
+    selected = pl.concat(
+        schema.distinct(frame, "process") for frame in (analysed.timeline.gpu_ops, analysed.timeline.spans)
+    )
     return timeline.links.ranks.join(work, on="process", how="left", nulls_equal=True, maintain_order="left").select(
         _SOURCE,
         "process",

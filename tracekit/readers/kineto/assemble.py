@@ -130,8 +130,13 @@ def fill(recording: schema.Recording, events: pl.DataFrame, signatures: pl.DataF
     events = _without_unset_clock(events)
 
     def select(roles: list[str], columns: list[str]) -> pl.DataFrame:
-        chosen = events.filter(pl.col("role").is_in(roles))
-        return chosen.hstack(signatures[columns][chosen["code"]])
+        chosen = schema.compact(events.filter(pl.col("role").is_in(roles))).rechunk()
+        if len(chosen) < schema.LONG:
+            return chosen.hstack(signatures[columns][chosen["code"]])
+        # What is the same in all of these events need not be gathered.
+        is_own = signatures["role"].is_in(roles).fill_null(False)
+        own = schema.compact(signatures[columns].filter(is_own), len(chosen))
+        return pl.concat([chosen, own[(is_own.cum_sum() - 1)[chosen["code"]]]], how="horizontal")
 
     spans = select(["op", "annotation"], [*_HOST, "inputs"])
     calls = select(["api"], _HOST)
@@ -199,7 +204,7 @@ def _span_kind(signatures: pl.DataFrame, *, old_categories: bool) -> pl.Expr:
 
 def place_in_job(recording: schema.Recording, job: header.Job, labelled_ranks: dict[int, int]) -> None:
     """A merged file has the header of one of its ranks, of which only the world's size holds for all."""
-    processes = recording.gpu_ops["process"].unique().sort().to_list()
+    processes = schema.distinct(recording.gpu_ops, "process").sort().to_list()
     if len(processes) == 1:
         recording.rank = labelled_ranks.get(processes[0]) if job.rank is None else job.rank
         listed = pl.col("group").replace_strict(job.members, default=None, return_dtype=pl.String)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from tracekit.model import schema
 from tracekit.model.schema import Recording
 from tracekit.readers.nsys.decoded import Notice, process_of
 
@@ -19,7 +20,7 @@ _MAX_SHOWN, _MAX_CHARS = 8, 300
 def fill(recording: Recording, notices: Iterable[Notice]) -> None:
     """Warn of lost events, and of all that may explain an idle GPU."""
     flushed = set(recording.overhead.filter(name=_FLUSH)["process"])
-    used_gpu = set(recording.gpu_ops["process"].unique())
+    used_gpu = set(schema.distinct(recording.gpu_ops, "process"))
     shown: Counter[str] = Counter()
     for severity, global_pid, text in notices:
         if severity not in (_WARNING, _ERROR):
