@@ -1,6 +1,6 @@
 """Whether time and memory grow in proportion: with a trace's length, its nesting, its streams and its ranks.
 
-python benchmarks/growth.py length TRACE [--times 10]     (any format but ncu's; needs the disk for it)
+python benchmarks/growth.py length TRACE [--times 10] [--window 50:55]     (any format but ncu's)
 python benchmarks/growth.py shapes
 python benchmarks/growth.py ranks [TRACE.json.gz]
 """
@@ -17,10 +17,12 @@ from measure import TRACEKIT, cost
 ROOT = Path(__file__).parent.parent
 
 
-def length(folder: Path, source: Path, most_times: int) -> None:
+def length(folder: Path, source: Path, most_times: int, window: str | None) -> None:
     for times in (1, most_times):
         path = repeated(source, folder / source.name, times)
         print(f"{times:>4}× {path.stat().st_size / 1e6:6.0f} MB {cost([*TRACEKIT, 'report', path], 1)}")
+    if window:
+        print(f"{'--window ' + window:>15} {cost([*TRACEKIT, 'report', path, '--window', window], 1)}")
 
 
 def shaped(shape: str, count: int) -> Iterator[dict]:
@@ -76,12 +78,13 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["length", "shapes", "ranks"])
     parser.add_argument("trace", nargs="?", type=Path, default=ROOT / "tests" / "data" / "mlp.json.gz")
     parser.add_argument("--times", type=int, default=10)
+    parser.add_argument("--window", help="Also report on this window of the longer trace.")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.what == "shapes":
             shapes(Path(scratch))
         elif arguments.what == "length":
-            length(Path(scratch), arguments.trace, arguments.times)
+            length(Path(scratch), arguments.trace, arguments.times, arguments.window)
         else:
             ranks(Path(scratch), arguments.trace)

@@ -4,6 +4,7 @@ python benchmarks/peers.py decode_large.nsys-rep decode_large.json     (either m
 """
 
 import argparse
+import compileall
 import lzma
 import os
 import shlex
@@ -58,6 +59,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--release", type=Path, help="A checkout of tracekit, whose report takes turns too.")
     arguments = parser.parse_args()
+    if arguments.release:  # Or it would compile its source in every run.
+        compileall.compile_dir(arguments.release / "tracekit", quiet=1)
     for given in arguments.traces:
         with tempfile.TemporaryDirectory() as scratch:
             trace = Path(scratch) / given.name.removesuffix(".xz")

@@ -14,12 +14,13 @@ WITHOUT = {
     "as it is": "",
     "without workers": "parallel.cores = lambda: 1",
     "without forks": "fork.is_safe = lambda: False",
-    "without settings": "cli.tune_for_reading = lambda: None",
+    "without allocators' settings": "cli.allocators.return_freed_memory = lambda: None",
+    "without any settings": "cli.tune_for_reading = lambda: None",
 }
 
 
-def seconds(removal, trace):
-    """By the clock, and of CPU time with the workers'."""
+def cost(removal, trace):
+    """By the clock, and of CPU time with the workers'; and the megabytes of the largest process."""
     program = f"from tracekit import cli\nfrom tracekit.system import fork, parallel\n{removal}\ncli.main()"
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     start = time.perf_counter()
@@ -29,15 +30,15 @@ def seconds(removal, trace):
     _, status, usage = os.wait4(pid, 0)
     if status:
         sys.exit(f"the report on {trace} failed")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def main(traces):
     for trace in traces:
-        rounds = [[seconds(removal, trace) for removal in WITHOUT.values()] for _ in range(ROUNDS)]
+        rounds = [[cost(removal, trace) for removal in WITHOUT.values()] for _ in range(ROUNDS)]
         for name, runs in zip(WITHOUT, zip(*rounds, strict=True), strict=True):
-            wall_s, cpu_s = map(statistics.median, zip(*runs, strict=True))
-            print(f"{trace} {name}: {wall_s:.2f} s, {cpu_s:.2f} s of CPU time")
+            wall_s, cpu_s, megabytes = map(statistics.median, zip(*runs, strict=True))
+            print(f"{trace} {name}: {wall_s:.2f} s, {cpu_s:.2f} s of CPU time, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

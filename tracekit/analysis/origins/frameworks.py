@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from tracekit.analysis.frames import factorized
 from tracekit.analysis.linking.links import Links
 from tracekit.model.frameworks import Framework
 from tracekit.model.schema import Recording
@@ -62,7 +63,7 @@ def detect(recording: Recording, links: Links) -> Framework:
 
 
 def _distinct(names: pl.Series) -> list[str]:
-    return [name for name in names.unique().to_list() if name is not None]
+    return [name for name in factorized(names)[0] if name is not None]
 
 
 def _any(pattern: str, names: Iterable[str]) -> bool:

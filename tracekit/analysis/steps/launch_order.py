@@ -22,15 +22,18 @@ class LaunchOrder:
         ops = timeline.gpu_ops
         is_kernel = is_among(ops["kind"], "kernel", "graph")
         computes = is_kernel & ~is_known(ops["collective"])
-        call = ints(ops, "api_call") + 1
-        leading_call = call[ops["leading"].to_numpy()]
+        work_ns, leading = np.where(computes, ints(ops, DURATION), 0), ops["leading"].to_numpy()
         launches = ops[_COLUMNS].with_row_index("row").filter(ops["leading"])
         if not timeline.links.threads.has_owners:
             launches = launches.with_columns(owner_at="at")  # The two share their memory again.
-        launches = launches.with_columns(
-            kernels=np.bincount(call, is_kernel)[leading_call].astype(np.int64),
-            work_ns=np.bincount(call, np.where(computes, ints(ops, DURATION), 0))[leading_call].astype(np.int64),
-        )
+        if len(launches) == ops["api_call"].count():  # No graph, so each has one op.
+            launches = launches.with_columns(kernels=is_kernel[leading].astype(np.int64), work_ns=work_ns[leading])
+        else:
+            call = ints(ops, "api_call") + 1
+            sums = {"kernels": np.bincount(call, is_kernel), "work_ns": np.bincount(call, work_ns)}
+            launches = launches.with_columns(
+                **{name: own[call[leading]].astype(np.int64) for name, own in sums.items()}
+            )
         self.launches = ordered(launches, "owner_at", ["at"])
         self.at = ints(self.launches, "owner_at")
         self.processes: list[int] = self.launches.select(pl.col("process").unique().sort())["process"].to_list()

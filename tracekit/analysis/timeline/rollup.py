@@ -5,13 +5,13 @@ covers a run of segments, and its total is a difference of two running sums.
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
 
 from tracekit.analysis.columns import filled, only_where
-from tracekit.analysis.frames import DURATION, IS_KERNEL, ints
+from tracekit.analysis.frames import DURATION, IS_KERNEL, ints, side_by_side
 from tracekit.analysis.intervals import (
     Ints,
     count_at_or_before,
@@ -143,11 +143,20 @@ class Rollup:
         totals.add(group_of_like, {name: values * count for name, values in work.items()})
         self._segments.add_zeros(work)
         work = {name: values for name, values in work.items() if values.any()}
-        for start in range(0, max(len(ops), 1), _ROWS_AT_ONCE):
-            some = ops.slice(start, _ROWS_AT_ONCE)
-            like, launches = ints(some, "like"), _arrays(some, launch_figures)
+
+        def add(some: pl.DataFrame, launches: Mapping[str, Ints]) -> None:
+            like = ints(some, "like")
             totals.add(group_of_like[like], launches)
-            self._add_by_segment(some, launches | {name: values[like] for name, values in work.items()})
+            self._add_by_segment(some, {**launches, **{name: values[like] for name, values in work.items()}})
+
+        some, *others = (ops.slice(start, _ROWS_AT_ONCE) for start in range(0, max(len(ops), 1), _ROWS_AT_ONCE))
+        launches = _arrays(some, launch_figures)
+        for following in others:
+            _, launches = side_by_side(
+                len(ops), partial(add, some, launches), partial(_arrays, following, launch_figures)
+            )
+            some = following
+        add(some, launches)
         is_used = np.bincount(group_of_like, count, minlength=len(examples)) > 0
         return keys[examples].hstack(_with_nulls(totals.columns)).filter(is_used)
 
