@@ -1,7 +1,9 @@
 import itertools
 import os
+import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from operator import call
 
@@ -22,6 +24,20 @@ def test_results_come_in_order_from_other_processes_that_end_with_the_block():
     assert (len({first, second, os.getpid()}), rest) == (3, [1, 2])
     with pytest.raises(ProcessLookupError):
         os.kill(first, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs job control")
+def test_a_result_survives_ctrl_z_and_fg(monkeypatch):
+    """They cut a write to a full pipe short, and an unbuffered stream does not write the rest."""
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    monkeypatch.setattr(parallel.fork, "is_safe", lambda: False)
+    large, small = partial(eval, "__import__('os').getpid(), bytes(1 << 22)", {}), partial(abs, -1)
+    with parallel.mapped(call, [os.getpid, small, large, small, large, small, large]) as results:
+        worker = next(results)
+        for number in (signal.SIGSTOP, signal.SIGCONT):
+            time.sleep(0.3)
+            os.kill(worker, number)
+        assert [next(results), next(results)] == [1, (worker, bytes(1 << 22))]
 
 
 def test_disabled_keeps_the_work_here():

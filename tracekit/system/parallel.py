@@ -29,9 +29,8 @@ Worker = subprocess.Popen[bytes] | fork.Fork | None
 
 _MAX_WORKERS = 8  # Past this, the caller cannot take results as fast as they come.
 _JOBS_AHEAD = 32  # Of jobs that are made on demand, and so may be large.
-_START = (
-    f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as p; p._serve(sys.stdin.buffer, sys.stdout.buffer)"
-)
+# Not sys.stdout: with PYTHONUNBUFFERED, it drops the rest of a write that Ctrl-Z cuts short.
+_START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as p; p._serve(open(0, 'rb'), open(1, 'wb'))"
 _RESULT = b"\1"  # Tells a result from whatever an interpreter prints as it starts.
 _allowed = ContextVar("allowed", default=True)
 _chores: ContextVar[Callable[[], None]] = ContextVar("chores", default=lambda: None)
