@@ -243,6 +243,14 @@ def test_bf16_costs_the_host_casts_of_a_median_launch_and_more_for_new_shapes(pr
     assert program.load().what_if("bf16").saving_ns == pytest.approx(-20 * added_us * US, rel=0.15)
 
 
+def test_a_recurrent_layer_casts_once_for_all_its_products(program):
+    for _ in program.steps():
+        with program.inside("aten::_cudnn_rnn", "op"):
+            for _ in range(100):
+                program.launch(SGEMM, 5, host=20)
+    assert program.load().what_if("bf16").saving_ns == pytest.approx(-1.6 * 20 * US, rel=0.3)
+
+
 def test_a_gpu_with_no_bf16_is_planned_and_priced_in_fp16(program):
     program.paper.gpu = "Tesla V100-SXM2-32GB"
     trace = repeat(program, ("volta_sgemm_128x64_nn", 12_000, "aten::mm", [[4096, 4096]] * 2))

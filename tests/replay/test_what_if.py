@@ -31,6 +31,16 @@ def branches(program):
     return program.load()
 
 
+def test_an_op_that_waited_long_follows_the_other_stream_though_it_did_not_start_at_once(program):
+    for _ in program.steps():
+        with program.inside("head"):
+            program.launch(GEMM, 5000, "aten::mm")
+        program.free[9] = program.free[7] + 200
+        program.launch(MUL, 400, "aten::mul", stream=9)
+        program.wait()
+    assert program.load().what_if(speed_up={"head": 2}).saving_ns == us(2500)
+
+
 @pytest.mark.parametrize(
     ("pattern", "factor", "saving_us"),
     [

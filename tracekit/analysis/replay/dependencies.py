@@ -98,10 +98,12 @@ def held_by(nodes: pl.DataFrame, waits: pl.DataFrame) -> Ints:
     position, waiter = position[waiter >= 0], waiter[waiter >= 0]
     edges[waiter] = streams.last_ended(position, start_ns[waiter], streams.of_node[waiter])
 
-    # One that sat queued, and began just as an op on another stream ended, waited for it whatever the calls say.
+    # One that sat queued, and began soon after an op on another stream ended, waited for it whatever the calls say.
+    # After a long wait that need not be at once: the ops that were released with it may have taken the SMs.
     holder = streams.last_ended(ops, start_ns[ops], streams.of_node[ops])
     free_ns = np.maximum(ints(nodes, "returned_ns"), ints(nodes, "free_ns"))[ops]
     released_ns = pick(streams.end_ns, holder)
-    held = (holder >= 0) & (released_ns > free_ns + _HELD_NS) & (start_ns[ops] - released_ns < _RELEASE_NS)
+    is_soon = start_ns[ops] - released_ns < np.maximum(_RELEASE_NS, released_ns - free_ns)
+    held = (holder >= 0) & (released_ns > free_ns + _HELD_NS) & is_soon
     edges[ops[held]] = holder[held]
     return edges

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Bools
+from tracekit.analysis.intervals import Bools, run_starts
 from tracekit.analysis.replay.changes.change import Change, Together
 from tracekit.analysis.replay.changes.matmul_times import Matmuls
 from tracekit.analysis.replay.lifetimes import Lifetimes
@@ -75,7 +75,7 @@ class Bf16(Change):
         host_ns = graph.host_ns.copy()
         if "compile" not in together and not self._in_jax:  # A compiler fuses the casts into their neighbours.
             gpu_ns += self._casts_ns
-            host_ns[self.targets & ~nodes.in_graph] += _CASTS_FOR_EACH_PRODUCT * self._cast_host_ns
+            host_ns[self._casting & ~nodes.in_graph] += _CASTS_FOR_EACH_PRODUCT * self._cast_host_ns
         host_ns[self._new_shapes] += _LAUNCHES_FOR_NEW_SHAPE * self._cast_host_ns
         return graph.with_gpu_ns(slice(None), gpu_ns).with_host_ns(slice(None), host_ns)
 
@@ -105,6 +105,15 @@ class Bf16(Change):
     @property
     def _in_jax(self) -> bool:
         return self.nodes.timeline.platform.framework is Framework.JAX
+
+    @cached_property
+    def _casting(self) -> Bools:
+        """The products whose operands are cast. A recurrent layer's are all inside one op, which casts once."""
+        nodes = self.nodes
+        in_layer = np.flatnonzero(self.targets & nodes.each("op", lambda op: "_rnn" in op))
+        casting = self.targets.copy()
+        casting[np.delete(in_layer, run_starts(nodes.op_call[in_layer]))] = False
+        return casting
 
     @cached_property
     def _cast_host_ns(self) -> float:
@@ -169,7 +178,7 @@ class Bf16(Change):
             weights[node] = min(shape.m * shape.k, shape.k * shape.n, shape.m * shape.n) if shape.batch == 1 else 0
         small_ns = _CASTS_FOR_EACH_PRODUCT * (self.gpu.times.streaming_ns(0) + np.median(nodes.graph.gap_ns))
         weights_ns = self.gpu.times.streaming_ns(_CAST_BYTES * weights) - self.gpu.times.streaming_ns(0)
-        casts_ns[self.targets] = (small_ns + weights_ns)[self.targets]
+        casts_ns[self._casting] = (small_ns + weights_ns)[self._casting]
         return casts_ns
 
     def _attention_ns(self, attention: Bools) -> Reals:
