@@ -90,6 +90,13 @@ def test_attention_of_the_new_arguments(code):
     assert_close(got, F.scaled_dot_product_attention(q, k, v, enable_gqa=True))
 
 
+@pastes("math_attention", "strided_mask")
+def test_a_bias_gets_the_stride_that_fused_attention_needs(code):
+    mask = torch.randn(5, 5, 2).permute(2, 0, 1)
+    after = run(code, mask=mask)["mask"]
+    assert after.stride(-1) == 1 and torch.equal(after, mask)
+
+
 @pastes("index_backward")
 def test_embedding_gives_the_rows_and_their_gradient(code):
     table, ids = torch.randn(5, 3, requires_grad=True), torch.tensor([[0, 0, 4], [2, 0, 4]])

@@ -320,6 +320,22 @@ def test_unfused_attention_says_why(program, queries, keys, reason):
     assert_first(training(program, forward), "math_attention", 2200, reason)
 
 
+@pytest.mark.parametrize(("strided", "code"), [(0, "for t in (q, k, v)"), (3, "mask = mask.contiguous()")])
+def test_unfused_attention_names_the_strided_argument(program, strided, code):
+    dims, strides = [[8, 8, 64, 64]] * 4, [[32768, 4096, 64, 1]] * 4
+    strides[strided] = [32768, 1, 512, 8]
+    inputs = {"Input Dims": dims, "Input Strides": strides, "Input type": ["c10::BFloat16"] * 4}
+
+    def forward(step):
+        start = program.now + 1
+        program.launch(GEMM, 500, "aten::bmm", [[64, 64, 64]] * 2)
+        program.launch(SOFTMAX, 2000, "aten::_softmax", [[64, 64, 64]])
+        program.now += 1
+        program.paper.op("aten::_scaled_dot_product_attention_math", start, program.now, **inputs)
+
+    assert code in training(program, forward).findings["message"][0]
+
+
 def test_blocking_launches(program):
     for _ in program.steps():
         for _ in range(40):

@@ -158,6 +158,7 @@ MATH_ATTENTION = Entry(
         ),
         "head_size": Fix("Use heads whose size is a multiple of 8, and at most 256", "it is another model"),
         "strided": Fix("Make the arguments contiguous", code={_TORCH: "q, k, v = (t.contiguous() for t in (q, k, v))"}),
+        "strided_mask": Fix("Make the mask contiguous", code={_TORCH: "mask = mask.contiguous()"}),
     },
 )
 INDEX_BACKWARD = Entry(

@@ -92,6 +92,12 @@ def _reason(tensors: tuple[Tensor, ...], *, in_fp32: bool) -> _Reason:
         return _Reason("grouped", f"The queries are grouped ({heads}), and {when} no fused kernel takes that.")
     if query.dims[-1] % 8 or query.dims[-1] > _WIDEST_HEAD:
         return _Reason("head_size", f"A head has {query.dims[-1]} features, which the fused kernels do not take.")
-    if any(tensor.strides and tensor.strides[-1] != 1 for tensor in tensors):
+    if any(map(_is_strided, tensors[:3])):
         return _Reason("strided", "The last dimension of an argument is not contiguous.")
+    if any(map(_is_strided, mask)):
+        return _Reason("strided_mask", "The last dimension of the mask or bias is not contiguous.")
     return _Reason(None, "The shapes do not show why: the fused kernels may have been switched off.")
+
+
+def _is_strided(tensor: Tensor) -> bool:
+    return bool(tensor.strides and tensor.strides[-1] != 1)
