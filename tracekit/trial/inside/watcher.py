@@ -46,6 +46,7 @@ class Watcher:
         self._counts: Counter[str] = Counter()
         self._last_event: dict[torch.device, tuple[Any, int]] = {}  # And its time.
         self._outputs = 0
+        self._has_sampled = False  # The gradients, since the last mark.
         self.uses_cudnn = False
         self._has_switched_seed = not order.other_seed
         self._recording: ExitStack | None = None
@@ -114,6 +115,7 @@ class Watcher:
     ) -> None:
         gradients = [samples.take(parameter.grad, _GRADIENT_ELEMENTS, scale) for parameter in parameters]
         weights = [samples.take(each if each.grad is not None else None, _GRADIENT_ELEMENTS) for each in parameters]
+        self._has_sampled = True
         self._send_once_copied(
             parameters, lambda: Gradients(optimizer, nth_step, samples.read(gradients), samples.read(weights))
         )
@@ -142,6 +144,9 @@ class Watcher:
         self._counts[key] += 1
         if self._counts[key] == 1:
             self._note_process(device)
+        if self._has_sampled:  # To hand the samples over takes long, and this step is not timed.
+            self._has_sampled = False
+            self.channel.flush(wait=True)
         if self._recording is None:
             self._send_mark(kind, key, device)
         window = self.order.window
