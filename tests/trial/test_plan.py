@@ -59,7 +59,7 @@ class Program:
     def share_left(self, changes):
         return 0.5 ** len(changes)
 
-    def needs_edit(self, kept, not_made):
+    def needs_edit(self, kept, not_made, measured_share):
         return []
 
     def followed(self):
@@ -128,15 +128,16 @@ def test_the_forecast_of_a_real_recording():
 
 def test_a_finding_that_it_cannot_make_needs_an_edit():
     forecast = Forecast(DATA / "syncs.json.gz", Framework.PYTORCH)
-    assert "no_sync" in [each.change for each in forecast.needs_edit([], [])]
+    assert "no_sync" in [each.change for each in forecast.needs_edit([], [], 1)]
     assert "no_sync" not in forecast.candidates([])
 
 
 def test_a_finding_that_wins_little_is_left_out():
     forecast = Forecast(SAMPLES / "whisper.nsys-rep.xz", Framework.PYTORCH)
-    assert forecast.needs_edit([], ["graph"]) == []
-    (graph,) = [each for each in forecast.needs_edit(["bf16"], ["graph"]) if each.change == "graph"]
+    assert forecast.needs_edit([], ["graph"], 1) == []
+    (graph,) = [each for each in forecast.needs_edit(["bf16"], ["graph"], 0.5) if each.change == "graph"]
     assert graph.title.endswith("a step, after bf16.")
+    assert forecast.needs_edit(["bf16"], ["graph"], 0.2) == []  # The replay was wrong about bf16.
 
 
 def test_a_few_steps_are_recorded_even_of_a_short_program(script, tried, monkeypatch, tmp_path):

@@ -68,3 +68,8 @@ def test_one_disturbed_run_of_three_does_not_widen_the_noise():
     assert timing.noise(runs(90, 110)) == pytest.approx(0.1)
     assert timing.noise(runs(99, 100, 160)) == pytest.approx(0.01)
     assert timing.gain(runs(100, 160), runs(80)) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("steps", "error_share", "is_rough"), [(290, 0.02, False), (3, 0, True), (290, 0.1, True)])
+def test_a_run_that_ends_early_is_rough_only_if_its_figure_is(steps, error_share, is_rough):
+    assert timing.Timing(1000, round(1000 * error_share), steps + 4, steps, 0, False).is_rough == is_rough

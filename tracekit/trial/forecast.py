@@ -18,6 +18,7 @@ from tracekit.render import findings
 from tracekit.trial import makeable
 
 _WORTH_A_RUN, _WORTH_AN_EDIT = 0.03, 0.05  # Of the step.
+_FAR_OFF = 1.5
 _WORTH_OF_GPU = 0.08  # Of the GPU's work: a replay may misjudge the host that seems to hide it.
 
 
@@ -68,9 +69,11 @@ class Forecast:
         worthwhile = [name for name in names if makeable.can_make(name, self._framework) and is_worth_a_run(name)]
         return sorted(worthwhile, key=lambda name: makeable.COMPILING.index(name) if name in makeable.COMPILING else -1)
 
-    def needs_edit(self, kept: Sequence[str], not_made: Collection[str]) -> list[NeedsEdit]:
-        """The findings that `try` cannot make, or found nothing to make on, and that still matter after `kept`."""
-        step_ns = self._analysis.job.replays[0].step_ns * (self.share_left(kept) or 1)
+    def needs_edit(self, kept: Sequence[str], not_made: Collection[str], measured_share: float) -> list[NeedsEdit]:
+        """The findings that `try` cannot make, or found nothing to make on, and that still matter after `kept`.
+
+        `measured_share` is what those really left of the step.
+        """
 
         def is_left(finding: Finding) -> bool:
             name = finding.change and makeable.as_made(finding.change, self._framework)
@@ -79,23 +82,28 @@ class Forecast:
             kept_lines = {CATALOGUE[each].instructions(finding.platform).code for each in kept} - {None}
             return findings.advice(finding).code not in kept_lines  # As where bf16 is the fix for attention in fp32.
 
-        repriced = [self._on_top_of(kept, finding) for finding in self._analysis.priced_findings if is_left(finding)]
-        left = [finding for finding in repriced if (finding.saving.step_ns or 0) >= _WORTH_AN_EDIT * step_ns]
+        step_ns, left = self._analysis.job.replays[0].step_ns, []
+        for finding in filter(is_left, self._analysis.priced_findings):
+            share = self._share_saved_after(kept, finding, measured_share)
+            if share is None and (finding.saving.step_ns or 0) >= _WORTH_AN_EDIT * step_ns:
+                left.append(finding)
+            elif share is not None and share >= _WORTH_AN_EDIT:
+                saving = replace(finding.saving, step_ns=round(share * measured_share * step_ns))
+                left.append(replace(finding, saving=saving, after_causes=False, after_changes=tuple(kept)))
         return [
             NeedsEdit(finding.change, said.title, said.detail, said.code, said.risk)
             for finding, said in zip(left, findings.numbered(left), strict=True)
         ]
 
-    def _on_top_of(self, kept: Sequence[str], finding: Finding) -> Finding:
-        """Priced again, where it is a change that needs no other."""
-        if not (kept and finding.change) or finding.after_changes:
-            return finding
+    def _share_saved_after(self, kept: Sequence[str], finding: Finding, measured_share: float) -> float | None:
+        """None where the replay cannot price that, or was far off for `kept` itself."""
+        if not (kept and finding.change):
+            return None
         made = self._question(kept).changes
         before, after = self._share_left(made), self._share_left([*made, finding.change])
-        if not (before and after):
-            return finding
-        saving = replace(finding.saving, step_ns=round((before - after) * self._analysis.job.replays[0].step_ns))
-        return replace(finding, saving=saving, after_causes=False, after_changes=tuple(kept))
+        if not (before and after) or not 1 / _FAR_OFF < before / measured_share < _FAR_OFF:
+            return None
+        return 1 - after / before
 
 
 def _saves(job: JobReplay, before: list[str], after: list[str]) -> bool:

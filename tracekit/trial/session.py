@@ -74,20 +74,21 @@ class Session:
         say(f"W{label[1:]}: {took}{trial.verdict.replace('_', ' ')}.")
 
     def outcome(self) -> Outcome:
-        unchanged, best = self.unchanged, self._judge.best
+        unchanged, best, forecast = self.unchanged, self._judge.best, self.unchanged.forecast
         platform = Platform(unchanged.first.framework, unchanged.first.facts.on_amd)
         not_made = self._judge.not_made.copy()
         if platform.framework is Framework.PYTORCH and self._trials_of("graph") and "graph" not in best.changes:
             not_made.add("graph")  # One of the whole step may win what the compiler's did not.
         warnings = unchanged.warnings.copy()
-        if unsteady := [each.timed_steps for each in (unchanged.first.timing, best.first.timing) if not each.is_steady]:
+        if unsteady := [each.timed_steps for each in (unchanged.first.timing, best.first.timing) if each.is_rough]:
             timed = units.counted(min(unsteady), "step")
             warnings.append(f"a run ended before its time was steady, so its figure rests on {timed}")
+        share_left = best.step_ns / unchanged.step_ns
         return Outcome(
             before=unchanged.described(),
             trials=self._trials,
             best=Best(best.changes, best.step_ns, edits.of(best.first.made, platform)),
-            needs_edit=unchanged.forecast.needs_edit(best.changes, not_made) if unchanged.forecast else [],
+            needs_edit=forecast.needs_edit(best.changes, not_made, share_left) if forecast else [],
             not_tried=[name for name in self._to_try if not self._trials_of(name)],
             warnings=warnings,
         )

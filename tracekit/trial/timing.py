@@ -15,7 +15,7 @@ _PAUSE = 3  # Likewise.
 _BLOCKS = 5
 _FEWEST_STEPS, _FEWEST_SLOW_STEPS = 10, 3
 _SHORTEST_NS, _LONGEST_NS, _SLOW_NS = 1.5e9, 5e9, 30e9
-_STEADY_ERROR = 0.01
+_STEADY_ERROR, _ROUGH_ERROR = 0.01, 0.05
 
 Times = NDArray[np.float64]
 
@@ -28,6 +28,12 @@ class Timing:
     timed_steps: int
     warm_up_ns: int  # What the others took beyond steady ones.
     is_steady: bool
+
+    @property
+    def is_rough(self) -> bool:
+        """A quick program may end before it counts as steady, and yet be timed well."""
+        is_unsure = self.timed_steps < _FEWEST_STEPS or self.error_ns > _ROUGH_ERROR * self.step_ns
+        return is_unsure and not self.is_steady
 
 
 def of(ends: Sequence[Mark], facts: Facts) -> Timing | None:
