@@ -20,7 +20,7 @@ from tracekit import CudaFunction, Workload
 
 CONFIGS = [
     {"block_m": 128, "block_n": 256, "num_warps": 8, "num_stages": 3},
-    {"block_m": 128, "block_n": 128, "num_warps": 4, "num_stages": 3},
+    {"block_m": 128, "block_n": 128, "num_warps": 8, "num_stages": 4},
     {"block_m": 64, "block_n": 64, "num_warps": 4, "num_stages": 4},
 ]
 
@@ -61,14 +61,23 @@ def aligned(x: Tensor) -> Tensor:
 
 @triton.jit
 def matmul_kernel(a, b, c, m, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
-    # Tiles are dealt out in bands 8 high, so that programs which run together share rows and columns in L2.
     down, across = tl.cdiv(m, M), tl.cdiv(n, N)
-    row, col = tl.swizzle2d(tl.program_id(0) // across, tl.program_id(0) % across, down, across, 8)
-    total = tl.zeros((M, N), tl.float32)
-    for step in range(0, k, K):
-        # Without "ieee", Triton would round fp32 to TF32, which PyTorch does not.
-        total = tl.dot(a.load([row * M, step]), b.load([step, col * N]), total, input_precision="ieee")
-    c.store([row * M, col * N], total.to(c.dtype))
+    # A program stays for several tiles. Flattening the two loops lets it fetch the next while it stores the last.
+    for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
+        # Tiles are dealt out in bands 8 high, so that programs which run together share rows and columns in L2.
+        row, col = tl.swizzle2d(tile // across, tile % across, down, across, 8)
+        total = tl.zeros((M, N), tl.float32)
+        for step in range(tl.cdiv(k, K)):
+            # Without "ieee", Triton would round fp32 to TF32, which PyTorch does not.
+            total = tl.dot(a.load([row * M, step * K]), b.load([step * K, col * N]), total, input_precision="ieee")
+        c.store([row * M, col * N], total.to(c.dtype))
+
+
+def programs(tiles: int, num_warps: int, device: torch.device) -> int:
+    """As few as finish in the fewest waves, at 8 warps an SM: 512 tiles take 4 waves on 132 SMs, and on 128 too."""
+    sms = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 2
+    waves = triton.cdiv(tiles, sms * triton.cdiv(8, num_warps))
+    return triton.cdiv(tiles, waves)
 
 
 def ineligible(a: Tensor, b: Tensor) -> str | None:
@@ -86,7 +95,7 @@ def tiled(
     c = empty_aligned(a, m, n)
     tiles = [(aligned(a), [block_m, block_k]), (aligned(b), [block_k, block_n]), (c, [block_m, block_n])]
     descriptors = [TensorDescriptor.from_tensor(tensor, tile) for tensor, tile in tiles]
-    matmul_kernel[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
+    matmul_kernel[(programs(triton.cdiv(m, block_m) * triton.cdiv(n, block_n), num_warps, a.device),)](
         *descriptors, m, n, k, block_m, block_n, block_k, num_warps=num_warps, num_stages=num_stages
     )
     return c
