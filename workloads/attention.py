@@ -19,8 +19,8 @@ from tracekit import Workload
 
 # With 4 warps, two programs fit on an SM, and one's softmax runs beside the other's products.
 CONFIGS = [
-    {"block_q": 64, "block_k": 64, "num_warps": 4, "num_stages": 3},
     {"block_q": 128, "block_k": 64, "num_warps": 4, "num_stages": 2},
+    {"block_q": 64, "block_k": 64, "num_warps": 4, "num_stages": 3},
 ]
 
 
@@ -69,15 +69,18 @@ def attention_kernel(qs, ks, vs, outs, heads, seq, scale, Q: tl.constexpr, K: tl
     # Each row's running maximum, sum and output are rescaled whenever the maximum rises.
     top, total = tl.full((Q,), -float("inf"), tl.float32), tl.zeros((Q,), tl.float32)
     out = tl.zeros((Q, WIDTH), tl.float32)
+    # Scores are computed a tile ahead. A step then opens with the softmax, which runs while its K and V arrive.
+    scores = tl.dot(q, ks.load([head, 0, 0]).reshape(K, WIDTH).T, input_precision="ieee")
     for col in range(0, first + Q, K):
-        scores = tl.dot(q, ks.load([head, col, 0]).reshape(K, WIDTH).T, input_precision="ieee")
         if col + K > first:  # Only the tiles on the diagonal pay for a mask.
             scores = tl.where(row >= col + tl.arange(0, K)[None, :], scores, -float("inf"))
-        v = vs.load([head, col, 0]).reshape(K, WIDTH)
         higher = tl.maximum(top, tl.max(scores, axis=1) * scale)
         powers, shrink = tl.exp2(scores * scale - higher[:, None]), tl.exp2(top - higher)
         top, total = higher, total * shrink + tl.sum(powers, axis=1)
-        out = tl.dot(powers.to(v.dtype), v, out * shrink[:, None], input_precision="ieee")
+        powers, out = powers.to(q.dtype), out * shrink[:, None]
+        # In the other order, Triton 3.6 emits code that waits after every tensor-core instruction.
+        scores = tl.dot(q, ks.load([head, col + K, 0]).reshape(K, WIDTH).T, input_precision="ieee")
+        out = tl.dot(powers, vs.load([head, col, 0]).reshape(K, WIDTH), out, input_precision="ieee")
     outs.store([head, first, 0], (out * (1 / total)[:, None]).to(q.dtype).reshape(1, Q, WIDTH))
 
 
@@ -101,7 +104,7 @@ def ineligible(q: Tensor, k: Tensor, v: Tensor) -> str | None:
 
 @attention.variant(name="triton", eligible=ineligible, configs=CONFIGS)
 def online(
-    q: Tensor, k: Tensor, v: Tensor, *, block_q: int = 64, block_k: int = 64, num_warps: int = 4, num_stages: int = 3
+    q: Tensor, k: Tensor, v: Tensor, *, block_q: int = 128, block_k: int = 64, num_warps: int = 4, num_stages: int = 2
 ) -> Tensor:
     batch, heads, seq, dim = q.shape
     q, k, v = aligned(q), aligned(k), aligned(v)
