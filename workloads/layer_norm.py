@@ -25,7 +25,7 @@ from tracekit import Workload
 
 EPS = 1e-5
 MAX_COLS = 16384  # A row must fit in one block's registers.
-WORTH_SPLITTING = 2**24  # Elements. With fewer, two more launches cost more than wide loads win.
+WORTH_SPLITTING = 2**24  # Elements. With fewer, another launch costs more than wide loads win.
 TOLERANCE = {torch.float32: (1e-4, 1e-4), torch.float16: (2e-3, 2e-3), torch.bfloat16: (1.6e-2, 1.6e-2)}
 CONFIGS = [
     {"block_rows": block_rows, "num_warps": num_warps}
@@ -82,29 +82,41 @@ def layer_norm_kernel(
 
 @triton.jit
 def split_layer_norm_kernel(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, cols, eps, BODY: tl.constexpr, USED: tl.constexpr, WIDE: tl.constexpr
+    x_ptr, weight_ptr, bias_ptr, y_ptr, cols, eps, BODY: tl.constexpr, CHUNK: tl.constexpr, WIDE: tl.constexpr
 ):
-    """For rows of odd length. A row's body lies between multiples of WIDE, and takes wide loads. Its ends are the rest.
+    """For rows of odd length. A row's body starts at a multiple of WIDE, and takes wide loads. Its ends are the rest.
 
-    The weight and the bias come repeated WIDE times, so that for every row, one copy is aligned as it is.
+    The weight and the bias come repeated WIDE times, so that for every row, one copy is aligned as it is. They are
+    applied a chunk at a time: held whole, they would take the registers of the SM's other programs.
     """
     start = tl.program_id(0).to(tl.int64) * cols
-    first, last = tl.cdiv(start, WIDE) * WIDE, (start + cols) // WIDE * WIDE
-    head, body_length = (first - start).to(tl.int32), (last - first).to(tl.int32)
-    col, lane = tl.arange(0, BODY), tl.arange(0, 32)
-    end_cols = tl.where(lane < head, lane, lane + body_length)
+    first = tl.cdiv(start, WIDE) * WIDE
+    col, lane = tl.arange(0, CHUNK), tl.arange(0, 32)
+    end_cols = tl.where(lane < (first - start).to(tl.int32), lane, lane + BODY)
     in_copy = tl.cdiv(tl.program_id(0) % WIDE * cols, WIDE) * WIDE + col
-    in_body, in_ends = (col < body_length) & (col < USED), end_cols < cols
-    # The rows pass by L1, so that the copies stay in it.
-    body = tl.load(x_ptr + first + col, mask=in_body, other=0, cache_modifier=".cg").to(tl.float32)
+    in_ends = end_cols < cols
+    body = ()
+    for at in tl.static_range(0, BODY, CHUNK):  # The rows pass by L1, so that the copies stay in it.
+        body += (tl.load(x_ptr + first + at + col, mask=at + col < BODY, other=0, cache_modifier=".cg"),)
     ends = tl.load(x_ptr + start + end_cols, mask=in_ends, other=0).to(tl.float32)
-    mean = (tl.sum(body) + tl.sum(ends)) / cols
-    body, ends = tl.where(in_body, body - mean, 0.0), tl.where(in_ends, ends - mean, 0.0)
-    scale = tl.rsqrt((tl.sum(body * body) + tl.sum(ends * ends)) / cols + eps)
-    weight = tl.load(weight_ptr + in_copy, mask=in_body, eviction_policy="evict_last")
-    bias = tl.load(bias_ptr + in_copy, mask=in_body, eviction_policy="evict_last")
     end_weight, end_bias = tl.load(weight_ptr + end_cols, mask=in_ends), tl.load(bias_ptr + end_cols, mask=in_ends)
-    tl.store(y_ptr + first + col, body * scale * weight.to(tl.float32) + bias.to(tl.float32), mask=in_body)
+
+    sums, squares = tl.zeros((CHUNK,), tl.float32), tl.zeros((CHUNK,), tl.float32)
+    for at in tl.static_range(0, BODY, CHUNK):
+        sums += body[at // CHUNK].to(tl.float32)
+    mean = (tl.sum(sums) + tl.sum(ends)) / cols
+    ends = tl.where(in_ends, ends - mean, 0.0)
+    for at in tl.static_range(0, BODY, CHUNK):
+        centered = tl.where(at + col < BODY, body[at // CHUNK].to(tl.float32) - mean, 0.0)
+        squares += centered * centered
+    scale = tl.rsqrt((tl.sum(squares) + tl.sum(ends * ends)) / cols + eps)
+
+    for at in tl.static_range(0, BODY, CHUNK):
+        inside = at + col < BODY
+        weight = tl.load(weight_ptr + at + in_copy, mask=inside, eviction_policy="evict_last")
+        bias = tl.load(bias_ptr + at + in_copy, mask=inside, eviction_policy="evict_last")
+        y = (body[at // CHUNK].to(tl.float32) - mean) * scale * weight.to(tl.float32) + bias.to(tl.float32)
+        tl.store(y_ptr + first + at + col, y, mask=inside, eviction_policy="evict_first")
     tl.store(y_ptr + start + end_cols, ends * scale * end_weight.to(tl.float32) + end_bias.to(tl.float32), mask=in_ends)
 
 
@@ -150,14 +162,14 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor, block_rows: int = 1, num_wa
         raise ValueError(f"tracekit::layer_norm: {reason}")
     y = torch.empty_like(x)
     rows, cols = x.numel() // len(weight), len(weight)
-    used = triton.cdiv(cols, 512) * 512
     if cols % 16 and cols > 512 and y.numel() >= WORTH_SPLITTING:
         wide = 16 // x.itemsize
-        width = triton.next_power_of_2(cols // wide * wide)
-        split_layer_norm_kernel[(rows,)](
-            x, weight.repeat(wide), bias.repeat(wide), y, cols, EPS, width, used, wide, num_warps=num_warps
-        )
+        body = (cols - wide + 1) // 16 * 16  # Fits in a row wherever that starts.
+        chunk = min(16 * 32 * num_warps, triton.next_power_of_2(body))  # 16 values a thread.
+        weights, biases = torch.cat([weight] * wide + [bias] * wide).chunk(2)
+        split_layer_norm_kernel[(rows,)](x, weights, biases, y, cols, EPS, body, chunk, wide, num_warps=num_warps)
         return y
+    used = triton.cdiv(cols, 512) * 512
     layer_norm_kernel[(triton.cdiv(rows, block_rows),)](
         x, weight, bias, y, rows, cols, EPS, block_rows, triton.next_power_of_2(cols), used, num_warps=num_warps
     )

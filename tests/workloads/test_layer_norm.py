@@ -131,8 +131,9 @@ def test_gradients_are_deterministic_past_two_billion_elements(workload, fused):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_many_rows_of_odd_length_are_split(workload, fused, device, dtype, monkeypatch):
+@pytest.mark.parametrize("cols", [1027, 1046, 8229])  # In bf16, 1046 has the longest ends; 8229 takes three chunks.
+def test_many_rows_of_odd_length_are_split(workload, fused, device, dtype, cols, monkeypatch):
     monkeypatch.setitem(fused.function.__globals__, "WORTH_SPLITTING", 0)
-    x, weight, bias = workload.inputs(device, rows=19, cols=1027, dtype=dtype)
+    x, weight, bias = workload.inputs(device, rows=19, cols=cols, dtype=dtype)
     rtol, atol = workload.tolerance[dtype]
     torch.testing.assert_close(fused.function(x, weight, bias), definition(x, weight, bias), rtol=rtol, atol=atol)
