@@ -16,7 +16,8 @@ from torch import Tensor
 from tracekit import Workload
 
 MAX_COLS = 16384  # For one program. A longer row leaves no room on its SM for another.
-LAG_BYTES = 3 * 2**20  # From the first read of a long row to the second: over HBM's latency, and well inside L2.
+PIECE_COLS = 8192  # The most that one program takes of a longer row.
+LAG_BYTES = 5 * 2**20  # From the first read of a long row to the second: over HBM's latency, and well inside L2.
 
 
 def inputs(
@@ -76,25 +77,33 @@ def odd_softmax_kernel(x_ptr, y_ptr, cols, BODY: tl.constexpr, USED: tl.constexp
 
 
 @triton.jit
-def piece(nth, rows, cols, pieces, PIECE: tl.constexpr):
-    """The matrix's nth piece, split. Those before its first row and after its last are empty."""
-    row, col = nth // pieces, nth % pieces * PIECE
-    length = tl.where((nth >= 0) & (row < rows), tl.minimum(PIECE, cols - col), 0)
-    return split(row.to(tl.int64) * cols + col, length, PIECE, PIECE)
+def exp(x):
+    """Half the instructions of `tl.exp`, which keeps results below 1e-38. A long row takes two for each value."""
+    return tl.exp2(x * 1.44269504)
 
 
 @triton.jit
-def tell(sum_ptr, body, ends):
+def piece(nth, cols, pieces, size, BODY: tl.constexpr, USED: tl.constexpr):
+    """The matrix's nth piece, split."""
+    row, col = nth // pieces, nth % pieces * size
+    return split(row.to(tl.int64) * cols + col, tl.minimum(size, cols - col), BODY, USED)
+
+
+@triton.jit
+def sum_piece(x_ptr, sum_ptr, body_at, in_body, ends_at, in_ends):
     """Stores a piece's maximum and its sum in one word, which arrives whole and is never 0."""
-    top = tl.maximum(tl.maximum(tl.max(body), tl.max(ends)), -3e38)  # Finite, so that a piece of -inf gives 0, not NaN.
-    total = tl.sum(tl.exp(body - top)) + tl.sum(tl.exp(ends - top))
+    body = tl.load(x_ptr + body_at, mask=in_body, other=-float("inf"), eviction_policy="evict_last").to(tl.float32)
+    ends = tl.load(x_ptr + ends_at, mask=in_ends, other=-float("inf")).to(tl.float32)
+    # At least the lowest finite value, so that a piece of -inf gives 0, not NaN.
+    top = tl.maximum(tl.maximum(tl.max(body), tl.max(ends)), -3.4028234663852886e38)
+    total = tl.sum(exp(body - top)) + tl.sum(exp(ends - top))
     word = top.to(tl.int32, bitcast=True).to(tl.int64) << 32 | total.to(tl.uint32, bitcast=True).to(tl.int64)
     tl.atomic_xchg(sum_ptr, word, sem="relaxed")
 
 
 @triton.jit
 def whole_row(row_ptr, pieces, LANES: tl.constexpr):
-    """Waits until every piece of a row has told its maximum and its sum, and gives the row's."""
+    """Waits until every piece of a row has stored its maximum and its sum, and gives the row's."""
     lane = tl.arange(0, LANES)
     words = tl.load(row_ptr + lane, mask=lane < pieces, other=1, volatile=True)
     while tl.min((words != 0).to(tl.int32)) == 0:
@@ -102,41 +111,46 @@ def whole_row(row_ptr, pieces, LANES: tl.constexpr):
     tops = tl.where(lane < pieces, (words >> 32).to(tl.int32).to(tl.float32, bitcast=True), -float("inf"))
     totals = words.to(tl.int32).to(tl.float32, bitcast=True)
     top = tl.max(tops)
-    return top, tl.sum(totals * tl.exp(tops - top))
+    return top, tl.sum(totals * exp(tops - top))
 
 
 @triton.jit
-def long_softmax_kernel(x_ptr, y_ptr, sums_ptr, rows, cols, pieces, lag, PIECE: tl.constexpr, LANES: tl.constexpr):
-    """Sums one piece, and finishes the one `lag` before it, whose whole row is with programs that started earlier."""
-    new, old = tl.program_id(0), tl.program_id(0) - lag
-    body_at, in_body, ends_at, in_ends = piece(new, rows, cols, pieces, PIECE)
-    new_body = tl.load(x_ptr + body_at, mask=in_body, other=-float("inf"), eviction_policy="evict_last")
-    new_ends = tl.load(x_ptr + ends_at, mask=in_ends, other=-float("inf"))
-    body_at, in_body, ends_at, in_ends = piece(old, rows, cols, pieces, PIECE)
-    # fp32 gains from having both reads in flight together. 16-bit types gain more from the registers that this takes.
-    together: tl.constexpr = x_ptr.dtype.element_ty == tl.float32
-    if not together:
-        tell(sums_ptr + new, new_body.to(tl.float32), new_ends.to(tl.float32))
+def finish_piece(x_ptr, y_ptr, row_ptr, pieces, body_at, in_body, ends_at, in_ends, LANES: tl.constexpr):
     body = tl.load(x_ptr + body_at, mask=in_body, eviction_policy="evict_first")
     ends = tl.load(x_ptr + ends_at, mask=in_ends)
-    if together:
-        tell(sums_ptr + new, new_body, new_ends)
-    if old >= 0:
-        top, total = whole_row(sums_ptr + old // pieces * pieces, pieces, LANES)
-        scale = 1 / total
-        tl.store(y_ptr + body_at, tl.exp(body - top) * scale, mask=in_body, eviction_policy="evict_first")
-        tl.store(y_ptr + ends_at, tl.exp(ends - top) * scale, mask=in_ends)
+    top, total = whole_row(row_ptr, pieces, LANES)
+    scale = 1 / total
+    tl.store(y_ptr + body_at, exp(body - top) * scale, mask=in_body, eviction_policy="evict_first")
+    tl.store(y_ptr + ends_at, exp(ends - top) * scale, mask=in_ends)
+
+
+@triton.jit(do_not_specialize=["rows", "pieces", "lag"])
+def long_softmax_kernel(
+    x_ptr, y_ptr, sums_ptr, rows, cols, pieces, size, lag, BODY: tl.constexpr, USED: tl.constexpr, LANES: tl.constexpr
+):
+    """Even programs sum a piece. Odd ones finish the piece `lag` before it, whose whole row has started by then."""
+    new = tl.program_id(0) // 2
+    old = new - lag
+    if tl.program_id(0) % 2 == 0:
+        if new < rows * pieces:
+            sum_piece(x_ptr, sums_ptr + new, *piece(new, cols, pieces, size, BODY, USED))
+    elif old >= 0:
+        row_ptr = sums_ptr + old // pieces * pieces
+        finish_piece(x_ptr, y_ptr, row_ptr, pieces, *piece(old, cols, pieces, size, BODY, USED), LANES)
 
 
 def long_rows(x: Tensor, y: Tensor) -> None:
     rows, cols = x.shape
-    size = 4096 if cols <= 2**19 else 8192  # Every program reads the sums of all its row's pieces.
-    pieces = triton.cdiv(cols, size)
+    pieces = triton.cdiv(cols, PIECE_COLS)
+    size = triton.cdiv(cols, pieces * 64) * 64  # Equal pieces: a nearly empty one takes a program almost as long.
+    used = triton.cdiv(size, 1024) * 1024
     lag = min(pieces + LAG_BYTES // (size * x.itemsize), rows * pieces)
-    sums = x.new_zeros(rows * pieces + lag, dtype=torch.int64)
+    sums = x.new_zeros(rows * pieces, dtype=torch.int64)
     # Either each of the 4 warps polls all the pieces for itself, or all poll as one and no piece is read twice.
     lanes = 32 if pieces <= 32 else max(triton.next_power_of_2(pieces), 4 * 32)
-    long_softmax_kernel[(len(sums),)](x, y, sums, rows, cols, pieces, lag, size, lanes, num_warps=4)
+    long_softmax_kernel[(2 * (rows * pieces + lag),)](
+        x, y, sums, rows, cols, pieces, size, lag, PIECE_COLS, used, lanes, num_warps=4
+    )
 
 
 @softmax.variant(name="triton")

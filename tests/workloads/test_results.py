@@ -111,9 +111,11 @@ def test_awkward_layouts(name, layout, device):
         assert_right(name, variant, output, arguments)
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 @pytest.mark.parametrize("cols", [131, 40001])
 def test_softmax_takes_masked_and_large_scores(cols, device):
-    x = 1000 + torch.randn(2, cols, device=device)
+    x = 1000 + torch.randn(3, cols, device=device)
+    x[2] = torch.finfo(x.dtype).min  # How models mask a row of padding.
     x[:, : cols // 2] = -torch.inf
     torch.testing.assert_close(loader.load("softmax")[1].variants["triton"].function(x), x.softmax(dim=-1))
 
@@ -135,6 +137,14 @@ def test_programs_that_share_a_row_agree_on_its_sum(rows, cols):
         torch.testing.assert_close(
             loader.load("softmax")[1].variants["triton"].function(x), x.softmax(dim=-1), atol=0, rtol=1e-4
         )
+
+
+def test_a_program_of_matmul_takes_several_tiles(device):
+    workload = loader.load("matmul")[1]
+    m, n = (4100, 3000) if device.type == "cuda" else (300, 520)
+    arguments = workload.inputs(device, m=m, n=n, k=136, dtype=torch.float16)
+    for variant, output in outputs(workload, arguments, HANDWRITTEN):
+        assert_right("matmul", variant, output, arguments)
 
 
 def test_attention_over_more_heads_than_start_together(device):
