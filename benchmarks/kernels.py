@@ -8,6 +8,7 @@ docs/accuracy.md sums up its tables. It times with Triton's `do_bench`, independ
 import argparse
 import statistics
 import sys
+import time
 from functools import partial
 
 import torch
@@ -16,8 +17,9 @@ from triton.testing import do_bench
 from tracekit.capture.workload import loader
 from tracekit.capture.workload.cells import cells, label
 
-OF_PEAK, OF_BEST, OF_BUILTIN = 0.85, 1.05, {"matmul": 0.80, "attention": 0.90}
+OF_PEAK, OF_BEST, OF_BUILTIN = 0.85, 1.05, {"matmul": 0.97, "attention": 0.97}
 ROUNDS = 3
+REST_S = 0.1  # Without it, products reach the power limit, and an H100 slows whichever come later by up to 7%.
 MOST_ERROR = 0.03  # Of the norm of the result. The reference rounds to 16 bits several times over.
 # The sizes at which one input is 1 GiB in fp32, and in 16 bits (for the square, the first multiple of 16 above).
 MEMORY_BOUND = {
@@ -29,7 +31,7 @@ MEMORY_BOUND = {
 }
 # Rows that are too long for one program, start off 16 bytes or leave much of a block empty. The input is 1 GiB too.
 AWKWARD_COLS = {
-    "softmax": [4099, 5003, 5120, 12301, 32768, 50257, 65536, 131072, 262144, 1048576],
+    "softmax": [4099, 5003, 5120, 12301, 16411, 32768, 50257, 65536, 131072, 262144, 1048576],
     "layer_norm": [4099, 5003, 5120, 12301],
     "rmsnorm_gate": [4099, 5003, 5120, 12301],
 }
@@ -77,17 +79,22 @@ def awkward_rows(name, peak_bytes_per_s):
 
 def against_bandwidth(name, case, settings, peak_bytes_per_s):
     seconds, min_bytes, _ = measure(name, settings)
-    shares = {variant: min_bytes / time / peak_bytes_per_s for variant, time in seconds.items()}
+    shares = {variant: min_bytes / each / peak_bytes_per_s for variant, each in seconds.items()}
     print_row(name, case, {variant: f"{share:.1%}" for variant, share in shares.items()})
     for variant in seconds.keys() & {"triton", "cuda"}:
         if shares[variant] < OF_PEAK or seconds[variant] > OF_BEST * min(seconds.values()):
             yield f"{name}/{variant} in {case}: {shares[variant]:.1%}, and the best {max(shares.values()):.1%}"
 
 
+def after_rest(*arguments, **options):
+    time.sleep(REST_S)
+    return do_bench(*arguments, **options)
+
+
 def compute_bound(name):
     for dtype in COMPUTE_BOUND[name]:
-        seconds, _, flops = measure(name, [f"dtype={dtype}"])
-        print_row(name, dtype, {variant: f"{flops / time / 1e12:.3g}" for variant, time in seconds.items()})
+        seconds, _, flops = measure(name, [f"dtype={dtype}"], timer=after_rest)
+        print_row(name, dtype, {variant: f"{flops / each / 1e12:.3g}" for variant, each in seconds.items()})
         if (share := seconds["builtin"] / seconds["triton"]) < OF_BUILTIN.get(name, 0):
             yield f"{name}/triton in {dtype}: {share:.1%} of the built-in"
 
