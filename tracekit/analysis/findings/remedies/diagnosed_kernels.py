@@ -57,7 +57,8 @@ def faults(context: Context) -> pl.DataFrame:
         # From its launch alone, only a kernel's author can tell whether it had more to do in parallel.
         by_launch = pl.col("editable") & pl.col("has_scale") & (pl.col("cause") != "below_limits")
         rows = rows.filter(pl.col("measured") | by_launch)
-    return rows.filter(~_has_better_advice(context, rows) & ~_is_vendors_and_unmeasured(rows))
+    rows = rows.filter(~_is_vendors_and_unmeasured(rows))
+    return rows.filter(~_has_better_advice(context, rows)) if len(rows) else rows
 
 
 def _is_vendors_and_unmeasured(rows: pl.DataFrame) -> pl.Expr:

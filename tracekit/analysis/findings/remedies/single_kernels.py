@@ -55,13 +55,19 @@ def find(context: Context) -> Iterator[Proposal]:
         at=reached >= bound.replace_strict(_AT, default=None),
     )
     kernels = kernels.filter(~((bound == "memory") & pl.col("fits_l2").fill_null(False)))
-    kernels = kernels.join(known_changes.advised(context), on="name", how="anti", maintain_order="left")
     if not context.replays:
         yield from _no_tensor_cores(context, ops)
         kernels = kernels.filter(~pl.Series(np.isin(ints(kernels, "row"), rows[_could_use_tf32(context, ops)])))
-    kernels = kernels.filter(~pl.col("name").cast(pl.String).is_in(diagnosed_kernels.faults(context)["name"].implode()))
     yield from _below(context, kernels.filter("below"))
     yield from _at(context, kernels.filter("at"))
+
+
+def _without_other_advice(context: Context, kernels: pl.DataFrame) -> pl.DataFrame:
+    """Asked last, as it prices every change that could replace a kernel."""
+    if kernels.is_empty():
+        return kernels
+    kernels = kernels.join(known_changes.advised(context), on="name", how="anti", maintain_order="left")
+    return kernels.filter(~pl.col("name").cast(pl.String).is_in(diagnosed_kernels.faults(context)["name"].implode()))
 
 
 def _could_use_tf32(context: Context, ops: pl.DataFrame) -> Bools:
@@ -86,7 +92,7 @@ def _below(context: Context, kernels: pl.DataFrame) -> Iterator[Proposal]:
     if kernels.is_empty():
         return
     attainable = pl.when(bound="memory").then(ATTAINABLE_BANDWIDTH).otherwise(ATTAINABLE_FLOPS)
-    kernels = kernels.filter(~classifier.each_is(kernels["name"], "of_vendor"))
+    kernels = _without_other_advice(context, kernels.filter(~classifier.each_is(kernels["name"], "of_vendor")))
     kernels = kernels.with_columns(saved_ns=(pl.col("ns") - pl.col("roof_ns") / attainable).clip(0))
     groups = sorted(kernels.partition_by("name", "bound"), key=lambda own: -own["saved_ns"].sum())
     for own in groups[:_MOST_KERNELS]:
@@ -114,7 +120,7 @@ def _at(context: Context, kernels: pl.DataFrame) -> Iterator[Proposal]:
         kernels = kernels.filter(pl.col("range").cast(pl.String).is_in(variants) | is_most)
     if len(kernels):
         kernels = kernels.filter(~np.isin(ints(kernels, "row"), chains.chained(chains.find(context.timeline))))
-    for own in kernels.partition_by("gpu", "range", "name", "bound"):
+    for own in _without_other_advice(context, kernels).partition_by("gpu", "range", "name", "bound"):
         kernel, saving = _against_roofline(context, own), Saving(0, 0 if context.replays else None)
         if kernel.share >= _AT[kernel.bound] and 2 * own["ns"].sum() >= own["range_ns"][0]:
             ops = context.timeline.gpu_ops[own["row"]]
