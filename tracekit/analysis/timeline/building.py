@@ -1,6 +1,7 @@
 """Builds the timeline of a recording."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,8 @@ from msgspec.structs import astuple, replace
 
 from tracekit.analysis import traffic
 from tracekit.analysis.frames import DURATION, ids, ints, per_name, side_by_side
-from tracekit.analysis.kernels import classifier
 from tracekit.analysis.linking import vocabulary
-from tracekit.analysis.linking.links import link
+from tracekit.analysis.linking.links import Links, link
 from tracekit.analysis.origins import Origins, instructions
 from tracekit.analysis.timeline import (
     Peaks,
@@ -31,26 +31,12 @@ from tracekit.loading.sources import Loaded
 def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     recording = loaded.recording
     links = link(recording)
-    overhead = recording.overhead
-    overhead = overhead.with_columns(cause=per_name(overhead["name"], vocabulary.overhead_cause, pl.String))
-    rows = len(links.gpu_ops)
-    queued, stalled = side_by_side(
-        rows, partial(launch_queue.describe, links.gpu_ops, overhead), partial(stalls.find, links)
+    host, (estimates, collectives, notes) = side_by_side(
+        len(links.gpu_ops), partial(_host_side, links, recording.overhead), partial(_gpu_side, links, loaded, peaks)
     )
-    links = replace(links, gpu_ops=queued)
-    given = {"peak_bandwidth": peaks.bandwidth_gb_s, "peak_flops": peaks.tflop_s}
-
-    def estimate() -> tuple[traffic.Traffic, list[str]]:
-        classifier.each_is(links.gpu_ops["name"], "multiplies")  # Names are classified once, and this core is free.
-        return traffic.estimate(
-            links.gpu_ops, links.spans.calls, links.gpus, recording.manifest, loaded.counters, **given
-        )
-
-    activities = host_activity.activities(links, overhead)
-    idle_time, estimated = side_by_side(rows, partial(idle.explain, links, stalled, activities), estimate)
-    estimates, notes = estimated
+    links = host.links
     origins = Origins(recording, links)
-    ops = links.gpu_ops.with_columns(estimates.like, communication.collectives(links))
+    ops = links.gpu_ops.with_columns(estimates.like, collectives)
     has_clock = recording.profiler.has_clock
     timeline = Timeline(
         recording=recording,
@@ -59,11 +45,11 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
         gpu_ops=ops,
         alike=estimates.alike,
         spans=links.spans.calls,
-        stalls=_with_cost_and_source(stalled, idle_time, origins),
-        idle=idle_time if has_clock else idle_time.clear(),
+        stalls=_with_cost_and_source(host.stalls, host.idle, origins),
+        idle=host.idle if has_clock else host.idle.clear(),
         launch_blocking=has_clock and launch_queue.were_blocking(ops),
         warnings=[],
-        activities=activities,
+        activities=host.activities,
         origins=origins,
         given_counters=loaded.given_counters,
         counters=loaded.counters,
@@ -78,6 +64,33 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
         return _with_twins(timeline, None)
     eager = graph_captures.with_kernels(loaded.eager, timeline.gpu_ops)
     return _with_twins(timeline, build(Loaded(eager, None, None), peaks))
+
+
+class _HostSide(NamedTuple):
+    links: Links  # With the columns of the launch queue.
+    stalls: pl.DataFrame
+    activities: host_activity.Activities
+    idle: pl.DataFrame
+
+
+def _host_side(links: Links, overhead: pl.DataFrame) -> _HostSide:
+    overhead = overhead.with_columns(cause=per_name(overhead["name"], vocabulary.overhead_cause, pl.String))
+    queued, stalled = side_by_side(
+        len(links.gpu_ops), partial(launch_queue.describe, links.gpu_ops, overhead), partial(stalls.find, links)
+    )
+    links = replace(links, gpu_ops=queued)
+    activities = host_activity.activities(links, overhead)
+    return _HostSide(links, stalled, activities, idle.explain(links, stalled, activities))
+
+
+def _gpu_side(links: Links, loaded: Loaded, peaks: Peaks) -> tuple[traffic.Traffic, pl.Series, list[str]]:
+    """Each op's traffic and collective, and warnings."""
+    given = {"peak_bandwidth": peaks.bandwidth_gb_s, "peak_flops": peaks.tflop_s}
+    manifest = loaded.recording.manifest
+    estimates, notes = traffic.estimate(
+        links.gpu_ops, links.spans.calls, links.gpus, manifest, loaded.counters, **given
+    )
+    return estimates, communication.collectives(links), notes
 
 
 def _with_cost_and_source(stalled: pl.DataFrame, idle_time: pl.DataFrame, origins: Origins) -> pl.DataFrame:
