@@ -75,7 +75,9 @@ def matmul_kernel(a, b, c, m, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.cons
 
 def programs(tiles: int, num_warps: int, device: torch.device) -> int:
     """As few as finish in the fewest waves, at 8 warps an SM: 512 tiles take 4 waves on 132 SMs, and on 128 too."""
-    sms = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 2
+    sms = 2  # Any number will do for the interpreter, and for `tracekit inspect` with no GPU.
+    if device.type == "cuda" and torch.cuda.is_available():
+        sms = torch.cuda.get_device_properties(device).multi_processor_count
     waves = triton.cdiv(tiles, sms * triton.cdiv(8, num_warps))
     return triton.cdiv(tiles, waves)
 
