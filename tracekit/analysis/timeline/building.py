@@ -31,10 +31,10 @@ from tracekit.loading.sources import Loaded
 def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     recording = loaded.recording
     links = link(recording)
-    host, (estimates, collectives, notes) = side_by_side(
+    host, gpu = side_by_side(
         len(links.gpu_ops), partial(_host_side, links, recording.overhead), partial(_gpu_side, links, loaded, peaks)
     )
-    links = host.links
+    links, (estimates, collectives, notes) = host.links, gpu
     origins = Origins(recording, links)
     ops = links.gpu_ops.with_columns(estimates.like, collectives)
     has_clock = recording.profiler.has_clock

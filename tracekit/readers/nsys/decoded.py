@@ -3,6 +3,7 @@
 Neither polars nor the schema is imported here, so that decoding can go on while they load.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
@@ -89,10 +90,26 @@ class Context:
     session_ns: tuple[int, int] | None = None  # Its start and stop on the system's clock.
 
 
+class _GrowingColumn:
+    """Pieces that were kept to be joined at the end would take twice the memory."""
+
+    def __init__(self) -> None:
+        self._bytes, self._dtype = bytearray(), np.dtype(np.int8)
+
+    @property
+    def values(self) -> Column:
+        return np.frombuffer(self._bytes, self._dtype)
+
+    def add(self, values: Column) -> None:
+        if values.itemsize > self._dtype.itemsize:
+            self._bytes, self._dtype = bytearray(self.values.astype(values.dtype).data), values.dtype
+        self._bytes += np.ascontiguousarray(values, self._dtype).data
+
+
 def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: None) -> Events:
     """Join parts, and tell `on_part` how many have come. Columns of 64 bits shrink to a type that holds them."""
     whole = Events()
-    pieces: dict[str, dict[str, list[Column]]] = {}  # By table and column.
+    tables: dict[str, dict[str, _GrowingColumn]] = {}
     for done, part in enumerate(parts, 1):
         whole.texts += part.texts
         whole.notices += part.notices
@@ -102,10 +119,10 @@ def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: No
             if len(table["start"]) == 0:
                 continue
             for column, values in table.items():
-                pieces.setdefault(name, {}).setdefault(column, []).append(values)
+                tables.setdefault(name, defaultdict(_GrowingColumn))[column].add(values)
         on_part(done)
-    for name, columns in pieces.items():
-        whole.tables[name] = {column: _narrowed(np.concatenate(columns.pop(column))) for column in list(columns)}
+    for name, columns in tables.items():
+        whole.tables[name] = {column: _narrowed(columns.pop(column).values) for column in list(columns)}
     return whole
 
 
