@@ -17,7 +17,7 @@ from tracekit import Workload
 
 MAX_COLS = 16384  # For one program. A longer row leaves no room on its SM for another.
 PIECE_COLS = 8192  # The most that one program takes of a longer row.
-LAG_BYTES = 5 * 2**20  # From the first read of a long row to the second: over HBM's latency, and well inside L2.
+LAG_BYTES = 15 * 2**19  # Between two reads of a long row: long enough for its sums to arrive, and still inside L2.
 
 
 def inputs(
