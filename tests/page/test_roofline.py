@@ -52,8 +52,8 @@ def test_the_list_has_the_times_of_the_table(browser, recorded, loaded):
 
 
 def test_one_case_has_a_winner_or_a_tie(browser, recorded, loaded):
-    browser.open(recorded(ATTENTION))
-    assert browser.text(".verdict").startswith("triton and builtin tie")
+    browser.open(recorded(support.SAMPLES / "layer_norm.json.gz"))
+    assert browser.text(".verdict").startswith("triton and compiled tie")
     browser.open(recorded(CDIST))
     assert browser.text(".verdict").startswith(f"{loaded(CDIST).variants.filter(best='winner')['variant'][0]} wins")
 
