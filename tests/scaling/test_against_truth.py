@@ -11,6 +11,7 @@ import pytest
 from paper import row
 
 import tracekit
+from tracekit.analysis.replay import target_gpu
 from tracekit.analysis.replay.changes import CHANGES
 
 RECORDINGS = Path(__file__).parents[2] / "benchmarks/scaling/recordings"
@@ -58,9 +59,15 @@ def test_the_batch_is_read_from_the_shapes(name, samples):
     assert found.after_samples_s == pytest.approx(2 * samples * 1e9 / found.after_ns)
 
 
+def test_what_ran_fits_however_little_room_it_left(monkeypatch):
+    monkeypatch.setattr(target_gpu, "_FRAGMENTATION", 100)
+    assert (trace("bert").what_if("checkpointing").fits, trace("bert").what_if(batch=2).fits) == (True, False)
+
+
 def test_the_largest_batch_fits_and_a_larger_one_does_not():
     largest = trace("bert").what_if(batch=2).max_batch_factor
-    assert 11 < largest < 12.5  # At 12.5 the real one ran out of memory.
+    assert 10 < largest < 11.9  # At 11.99 the real one ran out of memory, with a block of 18 GB.
+    assert 35 < trace("unet").what_if(batch=2).max_batch_factor < 38  # It ran at 37.7.
     assert trace("bert").what_if(batch=0.99 * largest).fits
     assert trace("bert").what_if(batch=1.01 * largest).fits is False
     assert trace("bert").what_if(batch=1.01 * largest, gpu="H200").fits

@@ -65,6 +65,13 @@ class Lifetimes(Struct, frozen=True, dict=True):
         like = replace(self, nbytes=self.nbytes[rows], maker=self.maker[rows], grows=self.grows[rows])
         return replace(like, born=np.append(self.born, born), freed=np.append(self.freed, freed))
 
+    def with_spare_block(self) -> "Lifetimes":
+        """With one more like the largest, held throughout."""
+        if not len(self.nbytes):
+            return self
+        largest = self.nbytes.argmax(keepdims=True)
+        return self.with_copies(largest, np.array([-np.inf]), np.array([np.inf]))
+
     def for_batch(self, factor: float) -> "Lifetimes":
         return replace(
             self.scaled(self.grows, factor),

@@ -25,10 +25,10 @@ def of(job: JobReplay, names: Iterable[str] = ()) -> Need | None:
     if not needs:
         return None
     memory, step = max(needs, key=lambda need: need[0].peak_bytes)
-    room_bytes, largest_factor = step.gpu.room_bytes, None
-    if room_bytes and not step.lacking_shapes() and not step.nodes.timeline.platform.framework.is_engine:
-        largest_factor = memory.largest_factor(room_bytes)
-    return Need(round(memory.peak_bytes), step.gpu.memory_bytes, step.gpu.holds(memory.peak_bytes), largest_factor)
+    largest_factor = None
+    if not step.lacking_shapes() and not step.nodes.timeline.platform.framework.is_engine:
+        largest_factor = step.gpu.largest_factor(memory)
+    return Need(round(memory.peak_bytes), step.gpu.memory_bytes, step.gpu.holds(memory), largest_factor)
 
 
 def changed(replay: Replay, names: Iterable[str]) -> Lifetimes | None:

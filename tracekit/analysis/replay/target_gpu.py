@@ -6,11 +6,12 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
+from tracekit.analysis.replay.lifetimes import Lifetimes
 from tracekit.hardware import peaks
 from tracekit.hardware.efficiency import KernelTimes
 
 # Beside the tensors, a process holds CUDA's context and its libraries' kernels, and gaps between its blocks.
-# benchmarks/scaling/largest_batch.py ran out of memory with 5% for gaps, in one model of three.
+# In benchmarks/scaling/largest_batch.py a tenth for gaps was enough, but not where one block was a quarter of the peak.
 _CONTEXT_BYTES, _FRAGMENTATION = 2**30, 1.1
 
 
@@ -54,5 +55,18 @@ class TargetGpu(Struct, frozen=True):
         """The most that its tensors may take."""
         return self.memory_bytes and (self.memory_bytes - _CONTEXT_BYTES) / _FRAGMENTATION
 
-    def holds(self, peak_bytes: float) -> bool | None:
-        return None if self.room_bytes is None else peak_bytes <= self.room_bytes
+    def holds(self, memory: Lifetimes) -> bool | None:
+        """The gaps may take a tenth of the peak, or as much as the largest block, which smaller ones split."""
+        if not self.room_bytes:
+            return None
+        has_room_for_block = memory.with_spare_block().peak_bytes <= self.room_bytes * _FRAGMENTATION
+        return memory.peak_bytes <= self.room_bytes and has_room_for_block
+
+    def largest_factor(self, memory: Lifetimes) -> float | None:
+        """Of the batch, that it holds. None if its size is unknown, or nothing grows."""
+        if not self.room_bytes:
+            return None
+        if not (factor := memory.largest_factor(self.room_bytes)):
+            return factor
+        spare = memory.for_batch(factor).with_spare_block()
+        return factor * min(spare.largest_factor(self.room_bytes * _FRAGMENTATION) or 0, 1)

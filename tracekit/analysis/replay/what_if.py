@@ -164,11 +164,12 @@ def _with_samples(found: Prediction, job: JobReplay, batch: float) -> Prediction
 def _with_memory(found: Prediction, resized: JobReplay, question: Question) -> Prediction:
     if not (need := memory_after.of(resized, question.remedies)):
         return found
+    has_run = question.target is None and need.peak_bytes <= (found.memory_bytes or 0)  # However little it leaves.
     return replace(
         found,
         after_memory_bytes=need.peak_bytes,
         capacity_bytes=need.capacity_bytes,
-        fits=need.fits,
+        fits=has_run or need.fits,
         max_batch_factor=need.largest_factor and need.largest_factor * (question.batch or 1),
     )
 

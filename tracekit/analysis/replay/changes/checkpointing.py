@@ -59,8 +59,8 @@ class NoCheckpointing(Change):
         memory, capacity_bytes = self.tensors.lifetimes, self.gpu.memory_bytes
         if memory is None:
             return Recomputed(kernels, time_ns, share, None, None, capacity_bytes, None)
-        after_bytes = self.apply_to_memory(memory, frozenset()).peak_bytes
-        fits = self.gpu.holds(after_bytes)
+        after = self.apply_to_memory(memory, frozenset())
+        after_bytes, fits = after.peak_bytes, self.gpu.holds(after)
         return Recomputed(kernels, time_ns, share, memory.peak_bytes, after_bytes, capacity_bytes, fits)
 
     @cached_property
