@@ -48,6 +48,10 @@ def test_a_lone_pause_is_left_out_once_it_could_have_recurred():
     assert (early.is_steady, late.is_steady, late.step_ns) == (False, True, 100 * MS)
 
 
+def test_a_lone_pause_is_left_out_of_a_program_of_seven_steps():
+    assert timed([900, 50, 50, 50, 50, 215, 50]).step_ns == 50 * MS
+
+
 def test_batches_that_were_ready_do_not_flatter_the_workers():
     found = timed([3000] + [10] * 8 + [10, 10, 10, 170] * 10 + [10, 10], workers=4, prefetched=8)
     assert found.step_ns == 50 * MS

@@ -80,6 +80,9 @@ def _table(outcome: Outcome, labels: list[str]) -> Table:
 def _note(trial: Trial, before: Before) -> str:
     """What the row has no room for."""
     parts = [trial.reason] if trial.verdict is not Verdict.KEPT else trial.reason.split("; ")[1:]
+    peak_bytes, before_bytes = trial.peak_memory_bytes, before.peak_memory_bytes
+    if "checkpointing" in trial.changes and peak_bytes and before_bytes and peak_bytes < before_bytes:
+        parts.append(f"it frees {units.size(before_bytes - peak_bytes)} of memory")
     extra_ns = (trial.warm_up_ns or 0) - before.warm_up_ns
     if extra_ns > _NOTICEABLE_WARM_UP_NS and trial.verdict is Verdict.KEPT and trial.payback_steps:
         steps = units.counted(trial.payback_steps, "step")

@@ -82,7 +82,7 @@ class Session:
         warnings = unchanged.warnings.copy()
         if unsteady := [each.timed_steps for each in (unchanged.first.timing, best.first.timing) if each.is_rough]:
             timed = units.counted(min(unsteady), "step")
-            warnings.append(f"a run ended before its time was steady, so its figure rests on {timed}")
+            warnings.append(f"a run ended before its time was steady, and rests on {timed}: let the program run longer")
         share_left = best.step_ns / unchanged.step_ns
         return Outcome(
             before=unchanged.described(),

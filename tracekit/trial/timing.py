@@ -75,7 +75,7 @@ def _without_warm_up(times_ns: Times, facts: Facts) -> Times:
 
 def _lone_pause(times_ns: Times) -> int | None:
     """One that has no like says nothing of a long run."""
-    if len(times_ns) < _BLOCKS:
+    if len(times_ns) < _FEWEST_SLOW_STEPS:
         return None
     second, longest = np.argsort(times_ns)[-2:]
     return int(longest) if times_ns[longest] > _PAUSE * times_ns[second] else None
