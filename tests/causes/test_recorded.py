@@ -18,7 +18,7 @@ def scores(folder):
 
 @pytest.mark.parametrize(
     ("folder", "not_first", "missed_savings"),
-    [(ROOT / "benchmarks" / "causes" / "recordings", 1, 3), (REFERENCE.parent / "causes" / "h100", 0, 1)],
+    [(ROOT / "benchmarks" / "causes" / "recordings", 0, 2), (REFERENCE.parent / "causes" / "h100", 0, 1)],
     ids=["held_out", "development"],
 )
 def test_every_recording_is_scored_and_few_miss(folder, not_first, missed_savings):
