@@ -174,7 +174,7 @@ def _watch_generate(watcher: Watcher, models: Models) -> None:
             nonlocal tokens
             if models.is_inside:
                 return plain(model, *args, **options)
-            if "_compiled_call_impl" not in vars(model):
+            if not models.has_met(model):
                 models.prepare(model)
                 models.leave_alone(model.modules())
                 watcher.weights_are_drawn()

@@ -58,6 +58,9 @@ class Models:
     def is_inside(self) -> bool:
         return self._nesting.inside
 
+    def has_met(self, module: nn.Module) -> bool:
+        return _SLOT in vars(module)
+
     def prepare(self, model: nn.Module) -> None:
         """Each model is changed once, however it is wrapped later."""
         self._watcher.begin()
