@@ -258,6 +258,17 @@ def test_a_gpu_with_no_bf16_is_planned_and_priced_in_fp16(program):
     assert trace.what_if("fp16").saving_ns > 0 and "ask for fp16" in trace.what_if("bf16").reason
 
 
+@pytest.mark.parametrize(("inside_us", "before_us", "is_pause"), [(3000, 0, False), (0, 3000, True), (50_000, 0, True)])
+def test_an_optimizers_walk_over_its_parameters_is_no_pause(program, inside_us, before_us, is_pause):
+    for _ in program.steps():
+        for _ in range(100):
+            program.launch(MUL, 2, "aten::mul", host=30)
+        program.now += before_us
+        with program.inside("Optimizer.step#AdamW.step"):
+            program.launch("multi_tensor_apply_kernel", 20, "aten::_fused_adamw_", host=30 + inside_us)
+    assert (program.load().what_if("graph").after_ns > 2000 * US) == is_pause
+
+
 def test_an_optimizer_that_no_range_names_keeps_its_class(program):
     functor = (
         "void at::native::multi_tensor_apply_kernel<at::native::TensorListMetadata<2>, "

@@ -15,6 +15,7 @@ from tracekit.analysis.replay.step_nodes import Nodes
 _PAUSE_NS, _PAUSE_SHARE = 1_000_000, 0.08  # A thread that launches nothing for so long is not busy launching.
 _SURE_PAUSE_NS = 5_000_000  # However long the step is.
 _BUSY_WITH_OPS_NS = 100_000  # Unless it starts an op this often, as an optimizer does for each parameter.
+_LONGEST_WALK_NS = 20_000_000  # Over a thousand parameters. Longer is arithmetic, as of an optimizer on the CPU.
 _MOSTLY = 0.9
 
 
@@ -55,11 +56,16 @@ class HostTime:
         paused_ns = np.maximum(self.loader_ns, self.loading_ns)
         if len(long):
             ops = np.searchsorted(starts, host.ends[long]) - np.searchsorted(starts, host.starts[long])
-            # Where no op was recorded, an optimizer's walk over its parameters looks like a pause.
-            in_optimizer = self._nodes.where(pl.col("op").is_null(), pl.col("row").is_not_null(), phase="optimizer")
-            quiet = long[(ops * _BUSY_WITH_OPS_NS < self._graph.host_ns[long]) & ~in_optimizer[long]]
+            quiet = long[(ops * _BUSY_WITH_OPS_NS < self._graph.host_ns[long]) & ~self._walks_parameters()[long]]
             paused_ns[quiet] = self._graph.host_ns[quiet]
         return paused_ns
+
+    def _walks_parameters(self) -> Bools:
+        """Before its first kernel, an optimizer gathers each parameter's state in Python. That looks like a pause."""
+        nodes, host_ns = self._nodes, self._graph.host_ns
+        inside_ns = self.time_in(self._recorded.on_own_clock(extent(nodes.timeline.origins.marked["optimizer"])))
+        is_inside = (2 * inside_ns > host_ns) & (host_ns < _LONGEST_WALK_NS)
+        return nodes.where(pl.col("row").is_not_null(), phase="optimizer") & (~nodes.has("op") | is_inside)
 
     @cached_property
     def loaders(self) -> pl.DataFrame:
