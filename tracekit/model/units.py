@@ -57,6 +57,12 @@ def about(number: float, noun: str) -> str:
     return f"{int(number)} or {counted(int(number) + 1, noun)}"
 
 
+def how_often(count: float) -> str:
+    said = about(count, "time")
+    words = {"1 time": "once", "1 or 2 times": "once or twice", "2 times": "twice"}
+    return words.get(said, said.removeprefix("1 time "))
+
+
 def in_some_steps(share_of_steps: float) -> str:
     """As in "in 2 steps of 5"."""
     from fractions import Fraction

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tracekit.analysis.findings.finding import Finding
 from tracekit.analysis.replay.changes.no_sync import SeveralStalls, Stalls
 from tracekit.model.changes.entry import in_hip
-from tracekit.model.units import about
+from tracekit.model.units import how_often
 from tracekit.render.findings.wording import LISTED, Wordings, Words, frame, instructed, listed, where
 
 # The catalogue's case, by how the cause begins; the first match wins.
@@ -49,15 +49,8 @@ def _remedied(evidence: str, stalls: Stalls, finding: Finding) -> Words:
     return instructed(evidence, finding, "no_sync", case)
 
 
-def _how_often(count: float) -> str:
-    times = about(count, "time")
-    return {"1 time": "once", "1 or 2 times": "once or twice", "2 times": "twice"}.get(
-        times, times.removeprefix("1 time ")
-    )
-
-
 def _named(stalls: Stalls, finding: Finding) -> str:
-    times = _how_often(stalls.count)
+    times = how_often(stalls.count)
     frames = [frame(stalls.library_source)] if stalls.library_source else []
     if stalls.source and stalls.source != stalls.library_source:
         frames.append(frame(stalls.source, stalls.line))

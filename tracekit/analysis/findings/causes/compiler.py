@@ -35,7 +35,7 @@ def recompiles(step: Inspection) -> Iterator[Proposal]:
     after = after.without_ops(launched).without_waits(launched)  # What the compiler itself runs, as when it autotunes.
     in_trace = step.timeline.links.spans.calls.filter(pl.col("name").cast(pl.String).str.contains(_ONE_FRAME))
     seen = (
-        f"Dynamo compiles {units.counted(len(in_trace), 'time')} in this trace, and still does in steady steps, for "
+        f"Dynamo compiles {units.how_often(len(in_trace))} in this trace, and still does in steady steps, for "
         f"{units.duration(step.per_step(compiling_ns))} a step.{_most_compiled(step)}"
     )
     mistake = Mistake("The model is compiled again and again", seen)
@@ -93,5 +93,5 @@ def _places(step: Inspection) -> str:
     for name, count in counts.rows():
         if frame := parse_frame(name):
             file, line = frame.file.rpartition("/")[2], frame.function.rpartition("_at_")[2]
-            places.append(f"{file}:{line} ({units.about(step.per_step(count), 'time')})")
+            places.append(f"{file}:{line} ({units.how_often(step.per_step(count))})")
     return f" It breaks at {', '.join(places)}." if places else ""
