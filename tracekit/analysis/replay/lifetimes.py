@@ -69,7 +69,7 @@ class Lifetimes(Struct, frozen=True, dict=True):
         """With one more like the largest, held throughout."""
         if not len(self.nbytes):
             return self
-        largest = self.nbytes.argmax(keepdims=True)
+        largest = self.nbytes.argmax(axis=0, keepdims=True)
         return self.with_copies(largest, np.array([-np.inf]), np.array([np.inf]))
 
     def for_batch(self, factor: float) -> "Lifetimes":
