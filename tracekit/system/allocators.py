@@ -6,12 +6,12 @@ import sys
 
 # glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. Left to itself it keeps freed arrays of up to 32 MB, in a
 # heap for each thread, and yet hands a worker's buffers back after every job.
-_GLIBC = {-1: 16 << 20, -3: 6 << 20, -8: 1}
+_GLIBC = {-1: 32 << 20, -3: 6 << 20, -8: 1}
 
 
 def return_freed_memory() -> None:
     """For the whole process, and before polars is imported."""
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:50,muzzy_decay_ms:0")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in _GLIBC.items():
             mallopt(option, value)

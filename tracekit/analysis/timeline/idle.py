@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tracekit.analysis.frames import ROW, beside, ids, ints, taken_rows
@@ -63,7 +64,8 @@ def explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activi
     `stall` is the row of the stall that caused it, if one did. `at` and `owner_at` place it on the host: a starved
     piece at its own time on the launching thread, and a queued one at its op's launch.
     """
-    ops = links.gpu_ops
+    ops = links.gpu_ops.with_columns(pl.col("owner_at", "launch_ns").fill_null(-1))  # Once, for all the arrays below.
+    links = replace(links, gpu_ops=ops)
     starved, queued = _starved_and_queued(_find_gaps(links), links)
     waiting = _explain_queued(queued, links)
     del queued
