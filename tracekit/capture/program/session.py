@@ -127,8 +127,8 @@ class Session:
             say(f"Recorded {self.window.duration_s:g} s. Ending the program with SIGTERM; Ctrl-C kills it.")
         if self.began and self.program.pid:
             self._collect()
-        self.program.send(self.interrupt or signal.SIGTERM)
         with suppress(Interrupted), interrupts(allowed=True, hangup=False):
+            self.program.send(self.interrupt or signal.SIGTERM)  # Whoever sees it arrive may interrupt at once.
             if self.program.ends_within(math.inf if self.interrupt else KILL_AFTER_S):
                 return
         say("Waiting for the trace; Ctrl-C again gives it up.")
