@@ -28,7 +28,9 @@ def is_known(column: pl.Series) -> Bools:
 def is_among(column: pl.Series, *values: object) -> Bools:
     """False where it is null."""
     found = np.zeros(len(column), np.bool_)
-    for value in values if column.count() else ():
+    if not column.count():
+        return found
+    for value in values:
         found |= is_true(column == value)
     return found
 

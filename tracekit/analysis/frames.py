@@ -79,6 +79,11 @@ def factorized(names: pl.Series) -> tuple[list[str | None], NDArray[np.uint32]]:
     return distinct, rows.to_numpy()
 
 
+def names_in(names: pl.Series) -> list[str]:
+    """The distinct values of a categorical column, without null."""
+    return [name for name in factorized(names)[0] if name is not None]
+
+
 def _factorized(names: pl.Series) -> tuple[list[str | None], pl.Series]:
     if names.null_count() == len(names):
         return [None], pl.Series(np.zeros(len(names), np.uint32))

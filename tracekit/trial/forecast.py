@@ -18,7 +18,7 @@ from tracekit.render import findings
 from tracekit.trial import makeable
 
 _WORTH_A_RUN, _WORTH_AN_EDIT = 0.03, 0.05  # Of the step.
-_FAR_OFF = 1.5
+_FAR_OFF = 1.5  # Times, either way: the step as replayed with the kept changes, against the step as measured.
 _WORTH_OF_GPU = 0.08  # Of the GPU's work: a replay may misjudge the host that seems to hide it.
 
 

@@ -12,6 +12,7 @@ from tracekit.trial.messages import SAMPLED_STEPS, Facts, Mark
 
 _STILL_WARMING = 1.25  # Times the median.
 _PAUSE = 3  # Likewise.
+_FEWEST_TO_TELL_A_PAUSE = 3  # Steps.
 _BLOCKS = 5
 _FEWEST_STEPS, _FEWEST_SLOW_STEPS = 10, 3
 _SHORTEST_NS, _LONGEST_NS, _SLOW_NS = 1.5e9, 5e9, 30e9
@@ -75,7 +76,7 @@ def _without_warm_up(times_ns: Times, facts: Facts) -> Times:
 
 def _lone_pause(times_ns: Times) -> int | None:
     """One that has no like says nothing of a long run."""
-    if len(times_ns) < _FEWEST_SLOW_STEPS:
+    if len(times_ns) < _FEWEST_TO_TELL_A_PAUSE:
         return None
     second, longest = np.argsort(times_ns)[-2:]
     return int(longest) if times_ns[longest] > _PAUSE * times_ns[second] else None

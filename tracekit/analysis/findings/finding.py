@@ -26,7 +26,7 @@ class Saving(Struct, frozen=True):
 
 class Finding(Struct, frozen=True):
     kind: str
-    evidence: object  # A dataclass of the finder's own. Its type chooses the wording.
+    evidence: object  # A record of the finder's own. Its type chooses the wording.
     gpu: int
     place: Place
     saving: Saving

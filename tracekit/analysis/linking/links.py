@@ -13,9 +13,9 @@ from tracekit.analysis.frames import (
     ROW,
     beside,
     column_of,
-    factorized,
     ids,
     ints,
+    names_in,
     ordered,
     per_name,
     side_by_side,
@@ -108,7 +108,7 @@ class Links(Struct, frozen=True, dict=True):
 
     @cached_property
     def is_pytorch(self) -> bool:
-        names = (name for frame in (self.gpu_ops, self.spans.calls) for name in factorized(frame["name"])[0] if name)
+        names = (name for frame in (self.gpu_ops, self.spans.calls) for name in names_in(frame["name"]))
         return any(sign in name for name in names for sign in _OF_PYTORCH)
 
     @cached_property

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterable
 
-import polars as pl
-
-from tracekit.analysis.frames import factorized
+from tracekit.analysis.frames import names_in
 from tracekit.analysis.linking.links import Links
 from tracekit.model.frameworks import Framework
 from tracekit.model.schema import Recording
@@ -45,10 +43,10 @@ _XLA_KERNEL = r"^(loop|input)_\w+_fusion(_\d+)?$"
 def detect(recording: Recording, links: Links) -> Framework:
     """By its stacks, or else by what a capture noted to be in use, or else by its names."""
     noted = [framework for framework in Framework if recording.notes and framework.value in recording.notes.frameworks]
-    names = _distinct(links.spans.calls["name"]) + _distinct(links.gpu_ops["name"])
+    names = names_in(links.spans.calls["name"]) + names_in(links.gpu_ops["name"])
     if not links.is_pytorch and (links.is_jax or Framework.JAX in noted or _any(_XLA_KERNEL, names)):
         return Framework.JAX
-    frames = [frame.replace("\\", "/") for frame in _distinct(recording.python_calls["name"])]
+    frames = [frame.replace("\\", "/") for frame in names_in(recording.python_calls["name"])]
     found = [framework for framework, file in _BY_FRAMES.items() if _any(f"(^|/){file}", frames)]
     if not frames:
         found = [framework for framework in _BY_FRAMES if framework in noted]
@@ -60,10 +58,6 @@ def detect(recording: Recording, links: Links) -> Framework:
     if found:
         return found[0]
     return Framework.PYTORCH if links.is_pytorch else Framework.NATIVE
-
-
-def _distinct(names: pl.Series) -> list[str]:
-    return [name for name in factorized(names)[0] if name is not None]
 
 
 def _any(pattern: str, names: Iterable[str]) -> bool:

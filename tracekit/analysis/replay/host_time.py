@@ -65,7 +65,7 @@ class HostTime:
         nodes, host_ns = self._nodes, self._graph.host_ns
         inside_ns = self.time_in(self._recorded.on_own_clock(extent(nodes.timeline.origins.marked["optimizer"])))
         is_inside = (2 * inside_ns > host_ns) & (host_ns < _LONGEST_WALK_NS)
-        return nodes.where(pl.col("row").is_not_null(), phase="optimizer") & (~nodes.has("op") | is_inside)
+        return nodes.has("row") & nodes.where(phase="optimizer") & (~nodes.has("op") | is_inside)
 
     @cached_property
     def loaders(self) -> pl.DataFrame:

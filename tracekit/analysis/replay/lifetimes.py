@@ -97,7 +97,7 @@ def recorded(nodes: Nodes) -> Lifetimes | None:
     """On the step's first GPU. None without memory events. `Growth` adds what grows."""
     if not nodes.timeline.recording.profiler.allocates_tensors:
         return None
-    events, launches = _events(nodes), np.flatnonzero(nodes.where(pl.col("row").is_not_null()))
+    events, launches = _events(nodes), np.flatnonzero(nodes.has("row"))
     if events.is_empty() or nodes.timeline.links.is_jax:
         return None
     launched_ns = np.maximum.accumulate(ints(nodes.frame, "called_ns")[launches])

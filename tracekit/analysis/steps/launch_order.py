@@ -60,10 +60,8 @@ class LaunchOrder:
     def of_main_thread(self, process: int) -> pl.DataFrame:
         """Those of the thread that launches most kernels, or else most copies."""
         firsts = sorted_distinct(np.searchsorted(self.at, np.arange(0, self.at[-1] + 1, self.width_ns)))
-        launches, kernels = (
-            np.diff(firsts, append=len(self.at)),
-            np.add.reduceat(ints(self.launches, "kernels"), firsts),
-        )
+        launches = np.diff(firsts, append=len(self.at))
+        kernels = np.add.reduceat(ints(self.launches, "kernels"), firsts)
         own = np.flatnonzero(ints(self.launches, "process")[firsts] == process)
         main = own[(kernels if kernels[own].any() else launches)[own].argmax()]
         return self.launches.slice(firsts[main], launches[main])

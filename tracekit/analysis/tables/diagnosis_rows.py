@@ -54,7 +54,9 @@ def variant_causes_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
     if manifest:
         launches = analysed.once(diagnosed.launches).select("cause", "saving_share", "rows").explode("rows")
         launches = launches.hstack(ops.select("at", "owner_at", time_ns=DURATION)[launches["rows"]])
-        for name in {run.range for run in manifest.runs if run.range} if len(launches) else ():
+        if launches.is_empty():
+            return causes[0]
+        for name in {run.range for run in manifest.runs if run.range}:
             calls = timeline.spans.filter(kind="range", name=name)
             by_cause = launches.filter(inside(calls, launches)).group_by(pl.lit(name).alias("range"), "cause")
             causes.append(by_cause.agg(saving_ns=_SAVING.sum() // max(len(calls), 1)))

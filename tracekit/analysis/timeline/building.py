@@ -34,16 +34,16 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     host, gpu = side_by_side(
         len(links.gpu_ops), partial(_host_side, links, recording.overhead), partial(_gpu_side, links, loaded, peaks)
     )
-    links, (estimates, collectives, notes) = host.links, gpu
+    links = host.links
     origins = Origins(recording, links)
-    ops = links.gpu_ops.with_columns(estimates.like, collectives)
+    ops = links.gpu_ops.with_columns(gpu.estimates.like, gpu.collectives)
     has_clock = recording.profiler.has_clock
     timeline = Timeline(
         recording=recording,
         links=links,
         peaks=peaks,
         gpu_ops=ops,
-        alike=estimates.alike,
+        alike=gpu.estimates.alike,
         spans=links.spans.calls,
         stalls=_with_cost_and_source(host.stalls, host.idle, origins),
         idle=host.idle if has_clock else host.idle.clear(),
@@ -57,7 +57,7 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
     )
     # At an excerpt's edges, launches and kernels lack each other. Its caveats are those of its window, once narrowed.
     doubts = [] if recording.excerpt else [*(links.warnings if has_clock else []), *caveats.of(timeline)]
-    timeline = replace(timeline, warnings=[*recording.warnings, *doubts, *notes])
+    timeline = replace(timeline, warnings=[*recording.warnings, *doubts, *gpu.warnings])
     if len(recording.instructions):
         return _with_instructions(timeline)
     if not loaded.eager:
@@ -83,14 +83,19 @@ def _host_side(links: Links, overhead: pl.DataFrame) -> _HostSide:
     return _HostSide(links, stalled, activities, idle.explain(links, stalled, activities))
 
 
-def _gpu_side(links: Links, loaded: Loaded, peaks: Peaks) -> tuple[traffic.Traffic, pl.Series, list[str]]:
-    """Each op's traffic and collective, and warnings."""
+class _GpuSide(NamedTuple):
+    estimates: traffic.Traffic
+    collectives: pl.Series
+    warnings: list[str]
+
+
+def _gpu_side(links: Links, loaded: Loaded, peaks: Peaks) -> _GpuSide:
     given = {"peak_bandwidth": peaks.bandwidth_gb_s, "peak_flops": peaks.tflop_s}
     manifest = loaded.recording.manifest
     estimates, notes = traffic.estimate(
         links.gpu_ops, links.spans.calls, links.gpus, manifest, loaded.counters, **given
     )
-    return estimates, communication.collectives(links), notes
+    return _GpuSide(estimates, communication.collectives(links), notes)
 
 
 def _with_cost_and_source(stalled: pl.DataFrame, idle_time: pl.DataFrame, origins: Origins) -> pl.DataFrame:

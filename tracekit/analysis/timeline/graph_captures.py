@@ -20,13 +20,16 @@ from tracekit.model import schema
 from tracekit.model.schema import Recording
 
 _LEAST_ALIKE = 0.9
-BEGINS, _ENDS = "StreamBeginCapture", "StreamEndCapture"
+_BEGINS, _ENDS = "StreamBeginCapture", "StreamEndCapture"
+
+
+def has_capture(call_names: pl.Series) -> bool:
+    return any(_BEGINS in name for name in call_names.unique())
 
 
 def with_kernels(capture: Recording, ops: pl.DataFrame) -> Recording:
     """`ops` are those of the trace that replays its graphs. A recording with no capture is left as it is."""
-    has_capture = any(BEGINS in name for name in capture.api_calls["name"].unique())
-    captures = _captures(link(capture)) if has_capture else []
+    captures = _captures(link(capture)) if has_capture(capture.api_calls["name"]) else []
     if not captures:
         return capture
     in_graphs = ops.filter(role="graph", kind="kernel")
@@ -42,7 +45,7 @@ def with_kernels(capture: Recording, ops: pl.DataFrame) -> Recording:
 def _captures(links: Links) -> list[pl.DataFrame]:
     """The launches of each, with their `op` and its `inputs`."""
     calls = links.calls
-    begins, ends = (pl.col("name").cast(pl.String).str.contains(edge) for edge in (BEGINS, _ENDS))
+    begins, ends = (pl.col("name").cast(pl.String).str.contains(edge) for edge in (_BEGINS, _ENDS))
     calls = calls.with_columns(capture=begins.cum_sum(), is_open=begins.cum_sum() > ends.cum_sum())
     # The runtime's call and the driver's inside it are one launch.
     is_outer = pl.col("start_ns") >= pl.col("end_ns").cum_max().shift().over("thread").fill_null(pl.col("start_ns"))

@@ -92,7 +92,6 @@ def place(ops: pl.LazyFrame, peaks: pl.DataFrame, sms: pl.Series) -> pl.LazyFram
 
 
 @cache
-@cache
 def addends() -> list[pl.Expr]:
     """Non-null Int64 columns over gpu_ops and their estimates. `totals` turns any sum of them into figures."""
     nbytes, flops, source, bound = pl.col("hbm_bytes"), pl.col("flops"), pl.col("hbm_source"), pl.col("bound")

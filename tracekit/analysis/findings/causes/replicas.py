@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from tracekit.analysis.findings.causes.inspection import Inspection, Mistake
 from tracekit.analysis.findings.proposal import Proposal
@@ -58,7 +57,7 @@ def data_parallel(step: Inspection) -> Iterator[Proposal]:
     nodes, graph = step.nodes, step.graph
     moves = step.inside(step.spans.named(r"(Scatter|Broadcast|Gather|ReduceAddCoalesced)(Backward)?$"))
     in_forward = covered(*intervals_of(calls), ints(nodes.frame, "called_ns"))
-    shared = (in_forward | nodes.in_backward) & ~moves & nodes.where(pl.col("row").is_not_null())
+    shared = (in_forward | nodes.in_backward) & ~moves & nodes.has("row")
     after = graph.without_ops(moves).without_waits(moves).with_host_ns(shared, graph.host_ns[shared] / gpus)
     seen = (
         f"One process launches for {gpus} GPUs, and copies the model, the batch and the outputs between them in every "

@@ -65,7 +65,7 @@ class Graph(Change):
     def _is_being_captured(self) -> bool:
         calls, host = self.nodes.timeline.recording.api_calls, self.nodes.recorded.host
         during = (calls["start_ns"] >= int(host.starts[0])) & (calls["start_ns"] < int(host.ends[-1]))
-        return any(graph_captures.BEGINS in name for name in calls["name"].filter(during).unique())
+        return graph_captures.has_capture(calls["name"].filter(during))
 
     def _shapes_vary(self) -> bool:
         """With the data, or from each step to the next."""
