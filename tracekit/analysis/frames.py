@@ -46,20 +46,26 @@ def intervals_of(frame: pl.DataFrame) -> Intervals:
 
 def ids(index: Rows, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
     """An array as a column, with null for -1."""
-    column, absent = pl.Series(index).cast(dtype), index < 0
+    absent = index < 0
     if absent.all():
-        return nulls("", dtype, len(column))
+        return nulls("", dtype, len(index))
+    column = pl.Series(index).cast(dtype, wrap_numerical=True)
     return column.zip_with(pl.Series(~absent), nulls("", dtype, 1)) if absent.any() else column
 
 
 def taken(column: pl.Series, rows: pl.Series) -> pl.Series:
     """`column.gather(rows)`, which plans a query, and that costs more than a small frame's rows do."""
-    return column[rows.cast(pl.get_index_type())]
+    return column[_as_index(rows)]
 
 
 def taken_rows(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     """Null where `rows` is. Columns that are constant, as many are in a trace without shapes, are not gathered."""
-    return schema.compact(frame, len(rows))[rows.cast(pl.get_index_type())]
+    return schema.compact(frame, len(rows))[_as_index(rows)]
+
+
+def _as_index(rows: pl.Series) -> pl.Series:
+    """Unchecked, it is no copy. A negative row still fails, as one beyond the end."""
+    return rows.cast(pl.get_index_type(), wrap_numerical=True)
 
 
 def beside(*frames: pl.DataFrame) -> pl.DataFrame:

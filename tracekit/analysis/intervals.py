@@ -1,6 +1,6 @@
 """Half-open intervals on one axis, as arrays of starts and ends. Nothing here is worse than n log n."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Rows = NDArray[np.int32] | Ints  # Numbers of rows, which take half the memory where many are kept.
 Bools = NDArray[np.bool_]
+Value = TypeVar("Value", bound=np.generic)
 _MANY = 16
 _USUAL_DEPTH = 16
 _BLOCK = 32_768
@@ -21,9 +22,18 @@ class Intervals(NamedTuple):
 
 def pick(values: Rows, index: Rows, default: int = -1) -> Ints:
     """`values[index]`, with `default` where the index is -1."""
-    if len(index) < len(values):
-        return np.where(index == -1, np.int64(default), values[index])
-    return np.append(values, default)[index]
+    if not len(values):
+        return np.full(len(index), default)
+    picked = values[index].astype(np.int64, copy=False)
+    picked[index == -1] = default
+    return picked
+
+
+def running_sums(values: Ints) -> Ints:
+    """The sum of the values before each, and last of all: that of a slice is the difference of two of these."""
+    sums = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=sums[1:])
+    return sums
 
 
 def sorted_distinct(values: Ints) -> Ints:
@@ -32,15 +42,30 @@ def sorted_distinct(values: Ints) -> Ints:
     return values[run_starts(values)]
 
 
+def values_at(edges: Ints, values: NDArray[Value], at: Ints) -> NDArray[Value]:
+    """A step function: `values[0]` holds before the first of the sorted `edges`, and each next value from one on."""
+    runs = _runs_in_order(at)
+    if not runs or len(at) < _MANY * len(edges):
+        return values[count_at_or_before(edges, at)]
+    # Search for the few among the many.
+    lengths = [np.diff(np.searchsorted(run, edges), prepend=0, append=len(run)) for run in runs]
+    return np.repeat(np.tile(values, len(runs)), np.concatenate(lengths))
+
+
 def count_at_or_before(points: Ints, at: Ints) -> Ints:
-    """How many of the sorted `points` are not after each of `at`. Events mostly come in order, which is quicker."""
-    if len(at) < _MANY * _MANY or len(points) > _MANY * len(at) or (at[1:] < at[:-1]).any():
+    """How many of the sorted `points` are not after each of `at`."""
+    if len(points) > _MANY * len(at) or not _runs_in_order(at):
         return np.searchsorted(points, at, side="right")
-    if len(at) > _MANY * len(points):  # Search for the few among the many.
-        run_lengths = np.diff(np.searchsorted(at, points), prepend=0, append=len(at))
-        return np.repeat(np.arange(len(points) + 1), run_lengths)
-    # For many sorted values, polars takes a fifth of numpy's time.
+    # For many sorted values, polars takes a third of numpy's time.
     return pl.Series(points).search_sorted(pl.Series(at), side="right").to_numpy().astype(np.int64)
+
+
+def _runs_in_order(at: Ints) -> list[Ints]:
+    """Events mostly come in a few long sorted runs, in which searching is quicker. Empty if these do not."""
+    if len(at) < _BLOCK:
+        return []
+    descents = np.flatnonzero(at[1:] < at[:-1])
+    return np.split(at, descents + 1) if len(descents) < _MANY else []
 
 
 def last_at_or_before(points: Ints, at: Ints) -> Ints:
@@ -71,8 +96,9 @@ def covered(starts: Ints, ends: Ints, at: Ints) -> Bools:
     if not len(starts):
         return np.zeros(len(at), dtype=np.bool_)
     edges = np.stack(union(starts, ends), axis=1).ravel()
-    edges_passed = count_at_or_before(edges, at)
-    return (edges_passed & 1).astype(np.bool_)  # Starts and ends alternate, so an odd count is inside.
+    is_inside = np.zeros(len(edges) + 1, np.bool_)
+    is_inside[1::2] = True  # Starts and ends alternate.
+    return values_at(edges, is_inside, at)
 
 
 def largest_before(values: Ints, groups: Ints) -> Ints:
@@ -111,9 +137,8 @@ def consecutive(firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
 def split_at(starts: Ints, ends: Ints, points: Ints) -> tuple[Ints, Intervals]:
     """Split each interval at the points inside it: the interval that each piece came from, and the pieces."""
     points = sorted_distinct(points)
-    next_point = count_at_or_before(points, starts)
-    to_split = np.flatnonzero(np.append(points, np.iinfo(np.int64).max)[next_point] < ends)
-    next_point = next_point[to_split]
+    to_split = np.flatnonzero(values_at(points, np.append(points, np.iinfo(np.int64).max), starts) < ends)
+    next_point = count_at_or_before(points, starts[to_split])
     which, point = consecutive(next_point, np.searchsorted(points, ends[to_split]) - next_point)
     rows, edges = to_split[which], points[point]
     source = np.insert(np.arange(len(starts)), rows, rows)
@@ -150,6 +175,9 @@ class Nest:
         """The latest-started interval that is open at each of `at`, or -1."""
         if not len(self.starts):
             return np.full(len(at), -1)
+        if len(at) > _MANY * len(self.starts):  # The answer changes only at their edges.
+            edges = sorted_distinct(np.concatenate([self.starts, self.ends]))
+            return values_at(edges, np.append(-1, self.innermost(edges)), at)
         found = last_at_or_before(self.starts, at)
         missed = np.flatnonzero(self._ends[found] <= at)  # The last to start has closed: the answer is an ancestor.
         for _ in range(_USUAL_DEPTH):

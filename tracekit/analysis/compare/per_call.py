@@ -5,6 +5,7 @@ import polars as pl
 
 from tracekit.analysis.compare import in_steps, numbered
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ints, per_name
+from tracekit.analysis.intervals import running_sums
 from tracekit.analysis.kernels import names
 from tracekit.analysis.recording_analysis import RecordingAnalysis
 from tracekit.analysis.tables import sums
@@ -39,7 +40,7 @@ def time_ns(ops: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
     ops = ops.select("at", "owner_at", "start_ns", "end_ns")
     lent = ops.filter(pl.col("at") != pl.col("owner_at")).with_columns(at="owner_at")
     ops = pl.concat([ops, lent]).sort("at")
-    running_ns = np.append(0, np.cumsum(ints(ops, DURATION)))
+    running_ns = running_sums(ints(ops, DURATION))
     first, last = (np.searchsorted(ints(ops, "at"), ints(calls, side)) for side in ("since", "until"))
     return pl.Series(running_ns[last] - running_ns[first])
 

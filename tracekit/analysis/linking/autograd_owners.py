@@ -37,8 +37,8 @@ class _Evidence(NamedTuple):
 
 class Owners:
     def __init__(self, lanes: pl.DataFrame, width_ns: int, ranges: pl.DataFrame, launched: pl.DataFrame) -> None:
-        """`lanes` say which are `autograd` threads. `launched` are GPU ops, located at their launches."""
-        self._width_ns, self._ranges, self._launched = width_ns, ranges, launched.select("at", "name", "gpu").sort("at")
+        """`lanes` say which are `autograd` threads. `launched` has the `at`, `name` and `gpu` of GPU ops."""
+        self._width_ns, self._ranges, self._launched = width_ns, ranges, launched.sort("at")
         self._backward = ranges.filter(per_name(ranges["name"], _says_backward, pl.Boolean))
         self._fills = per_name(self._launched["name"], lambda name: classify(name).fills, pl.Int64).to_numpy() == 1
 

@@ -8,7 +8,7 @@ import polars as pl
 from tracekit.analysis.frames import IS_KERNEL, ints
 from tracekit.analysis.intervals import Bools, Ints, count_at_or_before, covered
 from tracekit.analysis.linking.threads import extent
-from tracekit.model import units
+from tracekit.model import schema, units
 
 
 class Matched(NamedTuple):
@@ -21,13 +21,10 @@ def match(ops: pl.DataFrame, calls: pl.DataFrame) -> Matched:
     found, by_order = np.full(len(ops), -1), 0
     wanted, offered = ints(ops, "correlation"), ints(calls, "correlation")
     of_op, of_call = ints(ops, "process"), ints(calls, "process")
-    for process in ops.select(pl.col("process").unique().fill_null(-1)).to_series():
-        mine, rows = np.flatnonzero(of_op == process), np.flatnonzero((of_call == process) & (offered >= 0))
-        if len(rows):
-            rows = rows[np.argsort(offered[rows], kind="stable")]
-            nearest = rows[np.minimum(count_at_or_before(offered[rows], wanted[mine] - 1), len(rows) - 1)]
-            found[mine] = np.where(offered[nearest] == wanted[mine], nearest, -1)
-        nameless = mine[wanted[mine] <= 0]  # ROCm writes 0 where it lost the id.
+    for process in schema.distinct(ops, "process").fill_null(-1):
+        mine, rows = of_op == process, np.flatnonzero((of_call == process) & (offered >= 0))
+        found[mine] = _first_with_id(wanted[mine], rows, offered[rows])
+        nameless = np.flatnonzero(mine & (wanted <= 0))  # ROCm writes 0 where it lost the id.
         if len(nameless) > 1:
             found[nameless] = -1
             nameless = nameless[ops["kind"].gather(nameless).eq("kernel").to_numpy()]
@@ -36,6 +33,19 @@ def match(ops: pl.DataFrame, calls: pl.DataFrame) -> Matched:
             found[nameless] = _in_order(ints(ops, "start_ns")[nameless], spare)
             by_order += int(np.count_nonzero(found[nameless] >= 0))
     return Matched(found, by_order)
+
+
+def _first_with_id(wanted: Ints, rows: Ints, offered: Ints) -> Ints:
+    """For each `wanted` id the first of the `rows` that is `offered` with it, or -1."""
+    if not len(rows):
+        return np.full(len(wanted), -1)
+    if (offered[1:] < offered[:-1]).any():
+        by_id = np.argsort(offered, kind="stable")
+        rows, offered = rows[by_id], offered[by_id]
+    nearest = count_at_or_before(offered, wanted - 1)
+    found = rows.take(nearest, mode="clip")
+    found[offered.take(nearest, mode="clip") != wanted] = -1
+    return found
 
 
 def _in_order(starts_ns: Ints, spare: pl.DataFrame) -> Ints:
@@ -52,13 +62,15 @@ def _in_order(starts_ns: Ints, spare: pl.DataFrame) -> Ints:
 
 def is_launch(api_call: Ints, calls: int) -> Bools:
     """For each of so many calls, whether an op names it."""
-    return np.bincount(api_call + 1, minlength=calls + 1)[1:] > 0
+    is_named = np.zeros(calls + 1, np.bool_)  # The last is for -1.
+    is_named[api_call] = True
+    return is_named[:-1]
 
 
 def is_first_of_launch(api_call: Ints) -> Bools:
     """A graph's launch has many ops."""
-    rows = np.arange(len(api_call))
-    first = np.empty(api_call.max(initial=0) + 2, dtype=np.int64)
+    rows = np.arange(len(api_call), dtype=np.int32)
+    first = np.empty(api_call.max(initial=0) + 2, dtype=np.int32)
     first[api_call[::-1]] = rows[::-1]  # Of several writes to one place, the last stays.
     is_first: Bools = (first[api_call] == rows) & (api_call >= 0)
     return is_first

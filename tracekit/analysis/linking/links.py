@@ -22,7 +22,7 @@ from tracekit.analysis.frames import (
     taken,
     taken_rows,
 )
-from tracekit.analysis.intervals import Ints, Nest, pick
+from tracekit.analysis.intervals import Bools, Ints, Nest, pick
 from tracekit.analysis.linking import collection_gaps, launches, polling, repairs, vocabulary
 from tracekit.analysis.linking.threads import Threads, extent, inside
 from tracekit.model.frameworks import Framework
@@ -52,7 +52,7 @@ class Spans:
     def innermost(self, kind: str, at: Ints) -> Ints:
         if kind == "op":
             return self._ops.innermost(at)
-        return pick(self._range_calls, self._ranges.innermost(at)) if len(self._range_calls) else np.full(len(at), -1)
+        return pick(self._range_calls, self._ranges.innermost(at))
 
     def range_at(self, at: Ints, owner_at: Ints) -> Ints:
         """The innermost range on the thread itself, or else on the one that it works for."""
@@ -100,16 +100,20 @@ class Links(Struct, frozen=True, dict=True):
     gpus: pl.DataFrame  # One row for each physical GPU that did work; `gpu` is the row number.
     ranks: pl.DataFrame  # process, rank
     calls: pl.DataFrame  # API calls but for mere queries, in order of time. `row` is the recording's.
-    gpu_ops: pl.DataFrame  # In order of time. `at` and `owner_at` are the launch's; `leading` marks its first op.
+    gpu_ops: pl.DataFrame  # In order of time. `at` and `owner_at` are the launch's, or -1; `leading` is its first op.
     launches_without_work: Ints  # Their `owner_at`, in order.
     warnings: list[str]
     is_jax: bool
     is_repaired: bool
 
     @cached_property
+    def names(self) -> list[str]:
+        """Of ranges, ops and GPU ops, each once."""
+        return names_in(self.spans.calls["name"]) + names_in(self.gpu_ops["name"])
+
+    @cached_property
     def is_pytorch(self) -> bool:
-        names = (name for frame in (self.gpu_ops, self.spans.calls) for name in names_in(frame["name"]))
-        return any(sign in name for name in names for sign in _OF_PYTORCH)
+        return any(sign in name for name in self.names for sign in _OF_PYTORCH)
 
     @cached_property
     def range_families(self) -> pl.DataFrame:
@@ -119,7 +123,11 @@ class Links(Struct, frozen=True, dict=True):
 
     def of_launches(self, values: Ints) -> Ints:
         """Of `values`, one for each call, those of the calls that put work on a GPU."""
-        return values.compress(self.calls["launch"].to_numpy())
+        return values[self._is_launch]
+
+    @cached_property
+    def _is_launch(self) -> Bools:
+        return self.calls["launch"].to_numpy()
 
     @cached_property
     def launch_ats(self) -> Ints:
@@ -135,8 +143,10 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
     api_call, by_order = launches.match(ops, calls)
     if repaired is None and recording.profiler.has_clock and (repaired := repairs.of(ops, calls, api_call)):
         return link(replace(recording, gpu_ops=repaired.ops.drop("gpu")), repaired)
-    ops = ops.with_columns(api_call=ids(api_call, ROW), leading=launches.is_first_of_launch(api_call))
-    threads.find_owners(spans, ops.lazy().select("name", "gpu", at=pl.lit(calls["at"]).gather(pl.col("api_call"))))
+    ops = ops.with_columns(
+        api_call=ids(api_call, ROW), leading=launches.is_first_of_launch(api_call), at=pick(ints(calls, "at"), api_call)
+    )
+    threads.find_owners(spans, ops)
 
     spans, calls = threads.own(spans), threads.own(calls)
     is_operator = pl.col("name").cat.starts_with(RUNNER_PREFIX + ":")  # As tracekit::x is.
@@ -146,12 +156,9 @@ def link(recording: Recording, repaired: repairs.Repaired | None = None) -> Link
         id=pl.int_range(pl.len(), dtype=ROW),
         launch=launches.is_launch(api_call, len(calls)),
     )
-    of_launch = calls.select(
-        "at", "range_call", "op_call", "role", api="name", launch_ns="start_ns", launched_ns="end_ns"
-    )
+    of_launch = calls.select("range_call", "op_call", "role", api="name", launch_ns="start_ns", launched_ns="end_ns")
     ops = beside(ops, taken_rows(of_launch, ops["api_call"]))
-    ops = ops.with_columns(op=numbered.names(column_of(ops, "op_call")))
-    ops = ops.with_columns(owner_at=taken(calls["owner_at"], ops["api_call"]) if threads.has_owners else "at")
+    ops = threads.own(ops).with_columns(op=numbered.names(column_of(ops, "op_call")))
     if len(runner):
         calls, ops = calls.filter(~inside(runner, calls)), ops.filter(~inside(runner, ops))
     ops = compact(ops)
@@ -185,7 +192,7 @@ def _calls(recording: Recording) -> pl.DataFrame:
     calls = pl.concat([acting, calls.filter(is_query)])
     recording.api_calls = calls.drop("role")
     acting = acting.with_row_index("row")
-    if len(spins := polling.spins(calls.with_row_index("row"))):
+    if len(spins := polling.spins(calls)):
         return ordered(pl.concat([acting, spins]), "start_ns", CALL_TIES)
     return acting
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import DURATION, ids, ints, per_name, taken
-from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, last_at_or_before, pick, run_starts, union
+from tracekit.analysis.intervals import Bools, Intervals, Ints, covered, run_starts, union, values_at
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.autograd_owners import Owners
 from tracekit.errors import TracekitError
@@ -77,10 +77,10 @@ class Threads:
         if not self.has_owners:
             return events.with_columns(owner_at=pl.col("at"))
         at = ints(events, "at")
-        owner = pick(self._owners, last_at_or_before(self._handovers, at))
+        owner = values_at(self._handovers, np.append(-1, self._owners), at)
         return events.with_columns(owner_at=np.where(owner < 0, at, owner * self.width_ns + at % self.width_ns))
 
-    def find_owners(self, spans: pl.DataFrame, launched: pl.LazyFrame) -> None:
+    def find_owners(self, spans: pl.DataFrame, ops: pl.DataFrame) -> None:
         """Decide whom the autograd threads work for, from located spans and GPU ops located at their launches."""
         if autograd := self._autograd_lanes(spans):
             lanes = self.lanes.with_columns(autograd=pl.col("lane").is_in(autograd))
@@ -88,7 +88,7 @@ class Threads:
                 lanes,
                 self.width_ns,
                 spans.select("at", "name", "start_ns", "end_ns").filter(spans["kind"] == "range"),
-                launched.drop_nulls("at").collect(),
+                ops.select("at", "name", "gpu").filter(pl.col("at") >= 0),
             )
             self._handovers, self._owners = owners.handovers()
 

@@ -69,7 +69,7 @@ class Origins:
         if not self._links.is_pytorch:
             return nulls("phase", PHASE, len(events))
         at, owner_at = ints(events, "at"), ints(events, "owner_at")
-        backward = (at != owner_at) | (self.nodes.start_at(at) >= 0)
+        backward = (at != owner_at) | self.nodes.is_inside(at)
         optimizer, data = self._in_range(owner_at, "optimizer"), self._in_range(owner_at, "data")
         if "direction" in events:
             updates = per_name(events["name"], lambda name: classify(name).category == "optimizer", pl.Boolean)

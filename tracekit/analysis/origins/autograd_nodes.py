@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import ints, per_name
-from tracekit.analysis.intervals import Ints, Nest, pick
+from tracekit.analysis.intervals import Bools, Ints, Nest, covered, pick
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.threads import extent
 
@@ -21,6 +21,10 @@ class AutogradNodes:
         self._is_autograd = per_name(spans["name"], vocabulary.is_autograd, pl.Boolean) & (spans["kind"] == "op")
         self._nodes = self._ops.filter(is_node if is_node.any() else self._is_autograd)
         self._nest = Nest(*extent(self._nodes))
+
+    def is_inside(self, at: Ints) -> Bools:
+        """Whether any node is around each of `at`."""
+        return covered(self._nest.starts, self._nest.ends, at)
 
     def start_at(self, at: Ints) -> Ints:
         """Where the innermost node around each of `at` starts, or -1."""
@@ -38,7 +42,7 @@ class AutogradNodes:
         one too; any other seldom was.
         """
         ops = self._ops.filter(~self._is_autograd, pl.col("sequence").is_not_null())
-        ops = ops.select("process", "sequence", "start_ns", "at", nested=pl.Series(self.start_at(ints(ops, "at")) >= 0))
+        ops = ops.select("process", "sequence", "start_ns", "at", nested=pl.Series(self.is_inside(ints(ops, "at"))))
         # Under nsys the number is on the node's own span, inside the engine's.
         inner = self._ops.filter(pl.col("sequence").is_not_null()).unique("parent", keep="first")
         nodes = self._nodes.join(

@@ -1,7 +1,6 @@
 """Which framework a program's author works in."""
 
 import re
-from collections.abc import Iterable
 
 from tracekit.analysis.frames import names_in
 from tracekit.analysis.linking.links import Links
@@ -43,11 +42,11 @@ _XLA_KERNEL = r"^(loop|input)_\w+_fusion(_\d+)?$"
 def detect(recording: Recording, links: Links) -> Framework:
     """By its stacks, or else by what a capture noted to be in use, or else by its names."""
     noted = [framework for framework in Framework if recording.notes and framework.value in recording.notes.frameworks]
-    names = names_in(links.spans.calls["name"]) + names_in(links.gpu_ops["name"])
+    names = links.names
     if not links.is_pytorch and (links.is_jax or Framework.JAX in noted or _any(_XLA_KERNEL, names)):
         return Framework.JAX
-    frames = [frame.replace("\\", "/") for frame in names_in(recording.python_calls["name"])]
-    found = [framework for framework, file in _BY_FRAMES.items() if _any(f"(^|/){file}", frames)]
+    frames = ["/" + frame.replace("\\", "/") for frame in names_in(recording.python_calls["name"])]
+    found = [framework for framework, file in _BY_FRAMES.items() if _any(f"/{file}", frames)]
     if not frames:
         found = [framework for framework in _BY_FRAMES if framework in noted]
     found += [framework for framework, name in _BY_NAMES.items() if _any(name, names)]
@@ -60,5 +59,5 @@ def detect(recording: Recording, links: Links) -> Framework:
     return Framework.PYTORCH if links.is_pytorch else Framework.NATIVE
 
 
-def _any(pattern: str, names: Iterable[str]) -> bool:
-    return any(map(re.compile(pattern).search, names))
+def _any(pattern: str, names: list[str]) -> bool:
+    return bool(names) and any(map(re.compile(pattern).search, names))

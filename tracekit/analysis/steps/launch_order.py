@@ -5,7 +5,7 @@ import polars as pl
 
 from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import DURATION, ints, ordered
-from tracekit.analysis.intervals import Ints, sorted_distinct
+from tracekit.analysis.intervals import Ints, running_sums, sorted_distinct
 from tracekit.analysis.timeline import Timeline
 
 _COLUMNS = ["name", "like", "process", "at", "owner_at", "launch_ns", "launched_ns"]
@@ -48,7 +48,7 @@ class LaunchOrder:
 
     def work_ns(self, since: Ints, until: Ints) -> Ints:
         """Of the launches in each stretch of the axis."""
-        running = np.append(0, np.cumsum(ints(self.launches, "work_ns")))
+        running = running_sums(ints(self.launches, "work_ns"))
         work_ns: Ints = running[np.searchsorted(self.at, until)] - running[np.searchsorted(self.at, since)]
         return work_ns
 

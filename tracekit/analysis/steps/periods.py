@@ -73,15 +73,15 @@ def _may_nest(period: Period, other: Period) -> bool:
 
 def _anchors(keys: Ints) -> Iterator[Ints]:
     counts = np.bincount(keys)
-    keys = keys.astype(np.min_scalar_type(len(counts)))  # Narrow numbers sort quickly.
-    by_key = np.argsort(keys, kind="stable")
-    ends = np.cumsum(counts)
+    keys = keys.astype(np.min_scalar_type(len(counts)))  # Narrow numbers compare quickly.
+    last_position = np.zeros(len(counts), np.int32)
+    last_position[keys] = np.arange(len(keys), dtype=np.int32)  # Of several writes to one place, the last stays.
     for count in sorted_distinct(counts[counts > 1])[:_MOST_ANCHORS]:
         same = np.flatnonzero(counts == count)
         # Start-up may launch a kernel just as often as the loop does another, so try the one that comes last, too.
-        comes_last = same[by_key[ends[same] - 1].argmax()]
-        for key in sorted({same[0], comes_last}):
-            yield by_key[ends[key] - count : ends[key]].copy()  # A view would keep all of it.
+        comes_last = same[last_position[same].argmax()]
+        for key in sorted({int(same[0]), int(comes_last)}):
+            yield np.flatnonzero(keys == key)
 
 
 def _of_anchor(positions: Ints, names: Ints, share_before: NDArray[np.float64]) -> Period | None:
@@ -98,15 +98,15 @@ def _cut_at(cuts: Ints, names: Ints, share_before: NDArray[np.float64]) -> Perio
     typical = _weighted_median(lengths)
     alike = np.flatnonzero(abs(lengths - typical) <= _UNLIKE * typical)
     steps = len(alike) + 1  # What lies before the first cut and after the last adds up to one more.
-    work_share = float(np.diff(share_before[cuts])[alike].mean()) * steps
-    does_the_work = work_share >= _MOST_WORK and steps >= _FEWEST_BY_WORK
-    if steps * typical < _LEAST_COVERAGE * len(names) and not does_the_work:
-        return None
     in_loop = lengths[alike[0] : alike[-1] + 1]
     short = np.count_nonzero(in_loop < (1 - _UNLIKE) * typical)
     # Between the first and the last of parts that alternate, those of one kind are just one more than the others.
     unlike = len(in_loop) - len(alike)
     if short > _MOST_SHORT * len(in_loop) or (unlike and len(alike) <= unlike + 1):
+        return None
+    work_share = float(np.diff(share_before[cuts])[alike].mean()) * steps
+    does_the_work = work_share >= _MOST_WORK and steps >= _FEWEST_BY_WORK
+    if steps * typical < _LEAST_COVERAGE * len(names) and not does_the_work:
         return None
     if not _hold_the_same(names, cuts, alike, typical):
         return None

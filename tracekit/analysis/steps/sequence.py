@@ -25,8 +25,8 @@ class LaunchSequence:
         self.launches = launches = order.of_main_thread(process)
         _, self.names = distinct(launches["name"].to_physical().to_numpy().astype(np.uint64))
         self.kernels, self.work_ns = ints(launches, "kernels"), ints(launches, "work_ns")
-        self.multiplies = classifier.each_is(launches["name"], "multiplies").to_numpy()
-        alike, self._like = timeline.alike, launches["like"].to_numpy()
+        alike, self._like = timeline.alike, ints(launches, "like")
+        self.multiplies = classifier.each_is(alike["name"], "multiplies").to_numpy()[self._like]
         to_gpu = is_among(alike["direction"], "HtoD")
         self.copies_to_gpu = to_gpu[self._like]
         self.uploads = (to_gpu & (ints(alike, "bytes") >= _BATCH_BYTES))[self._like]

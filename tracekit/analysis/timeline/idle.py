@@ -64,7 +64,7 @@ def explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activi
     `stall` is the row of the stall that caused it, if one did. `at` and `owner_at` place it on the host: a starved
     piece at its own time on the launching thread, and a queued one at its op's launch.
     """
-    ops = links.gpu_ops.with_columns(pl.col("owner_at", "launch_ns").fill_null(-1))  # Once, for all the arrays below.
+    ops = links.gpu_ops.with_columns(pl.col("launch_ns").fill_null(-1))  # Once, for all the arrays below.
     links = replace(links, gpu_ops=ops)
     starved, queued = _starved_and_queued(_find_gaps(links), links)
     waiting = _explain_queued(queued, links)

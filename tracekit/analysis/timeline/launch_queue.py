@@ -5,6 +5,7 @@ import polars as pl
 
 from tracekit.analysis.frames import DURATION, IS_KERNEL, ids, ints
 from tracekit.analysis.intervals import count_at_or_before, covered
+from tracekit.model import schema
 
 LAUNCH_NS = pl.col("launched_ns") - pl.col("launch_ns")
 _OWN_LAUNCH = pl.col("role") != "graph"
@@ -63,8 +64,8 @@ def _loading(ops: pl.DataFrame, overhead: pl.DataFrame, usual_launch_ns: float) 
 def _queue_depth(ops: pl.DataFrame) -> pl.Series:
     """How many ops were waiting for the same GPU when each one's launch returned."""
     depth = np.full(len(ops), -1, np.int32)
-    gpus, known = ints(ops, "gpu"), ops["api_call"].is_not_null().to_numpy()
-    for gpu in range(gpus.max(initial=-1) + 1):
+    gpus, known = ints(ops, "gpu"), ints(ops, "at") >= 0
+    for gpu in schema.distinct(ops, "gpu"):
         own = (gpus == gpu) & known
         launched_ns = ints(ops, "launched_ns")[own]
         started = count_at_or_before(ints(ops, "start_ns")[own], launched_ns)
@@ -77,10 +78,11 @@ def _queue_depth(ops: pl.DataFrame) -> pl.Series:
 def were_blocking(ops: pl.DataFrame) -> bool:
     """Whether every launch waited for its kernel, as under CUDA_LAUNCH_BLOCKING=1."""
     within = (pl.col("end_ns") <= pl.col("launched_ns")) & (pl.col("start_ns") >= pl.col("launch_ns"))
-    kernels = IS_KERNEL & _OWN_LAUNCH
-    within = within.filter(kernels)
-    no_accident = (within.len() >= 3) | (DURATION.filter(kernels).max() >= _OUTLASTS_LAUNCH_NS)
-    return bool(ops.select(no_accident & (within.mean() >= 0.98)).item())
+    launched = IS_KERNEL & _OWN_LAUNCH
+    kernels, waited_for = ops.select(kernels=launched.sum(), waited_for=(launched & within).sum()).row(0)
+    if not kernels or waited_for / kernels < 0.98:
+        return False
+    return bool(kernels >= 3 or ops.select(DURATION.filter(launched).max()).item() >= _OUTLASTS_LAUNCH_NS)
 
 
 def addends() -> list[pl.Expr]:

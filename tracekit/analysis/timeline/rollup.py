@@ -17,6 +17,7 @@ from tracekit.analysis.intervals import (
     count_at_or_before,
     largest_before,
     run_starts,
+    running_sums,
     slice_maxima,
     sorted_distinct,
 )
@@ -182,7 +183,7 @@ class Rollup:
             if name in _MAXIMA:
                 columns[name] = slice_maxima(by_segment, lows, highs, _NONE)
             else:
-                running = np.append(0, np.cumsum(by_segment))
+                running = running_sums(by_segment)
                 columns[name] = running[highs] - running[lows]
         totals = _with_nulls(columns)
         gpu_end_ns, negated_start_ns = totals.drop_in_place("max_end_ns"), totals.drop_in_place("max_negated_start_ns")

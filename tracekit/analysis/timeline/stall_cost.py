@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Ints, consecutive
+from tracekit.analysis.intervals import Ints, consecutive, running_sums
 from tracekit.analysis.linking.threads import Threads
 
 
@@ -43,7 +43,7 @@ def charge(stalls: pl.DataFrame, *, gpu: Ints, at: Ints, chargeable_ns: Ints, th
 def _charge_one_gpu(stalls: pl.DataFrame, piece_at: Ints, piece_ns: Ints, threads: Threads) -> Charges:
     """Both the stalls and the pieces are in the order of the axis."""
     stall_at, lead_ns = ints(stalls, "first_at"), ints(stalls, "lead_ns")
-    starved_before_ns = np.append(0, np.cumsum(piece_ns))  # For each piece, the sum of all those before it.
+    starved_before_ns = running_sums(piece_ns)
     first_piece = np.searchsorted(piece_at, stall_at)
 
     # A stall's pieces end at the next stall, at the end of its thread, or where its lead is used up.
