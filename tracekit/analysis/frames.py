@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracekit.analysis.columns import filled, nulls
-from tracekit.analysis.intervals import Intervals, Ints, Rows
+from tracekit.analysis.intervals import Bools, Intervals, Ints, Rows
 from tracekit.model import schema
 
 ROW = pl.Int32  # The number of a row, in a frame that may be long.
@@ -66,6 +66,12 @@ def taken_rows(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 def _as_index(rows: pl.Series) -> pl.Series:
     """Unchecked, it is no copy. A negative row still fails, as one beyond the end."""
     return rows.cast(pl.get_index_type(), wrap_numerical=True)
+
+
+def rows_where(frame: pl.DataFrame, flags: Bools) -> pl.DataFrame:
+    """As `filter`, but no copy where only rows at the ends go, as the ops do whose launches were not recorded."""
+    first, count = int(flags.argmax()) if len(flags) else 0, int(np.count_nonzero(flags))
+    return frame.slice(first, count) if flags[first : first + count].all() else frame.filter(flags)
 
 
 def beside(*frames: pl.DataFrame) -> pl.DataFrame:

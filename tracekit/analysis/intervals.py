@@ -36,6 +36,10 @@ def running_sums(values: Ints) -> Ints:
     return sums
 
 
+def is_sorted(values: Ints) -> bool:
+    return not (values[1:] < values[:-1]).any()
+
+
 def sorted_distinct(values: Ints) -> Ints:
     """As `np.unique`, whose hash table takes a hundred times as long on many times that are nearly in order."""
     values = np.sort(values, kind="stable")
@@ -79,7 +83,7 @@ def union(starts: Ints, ends: Ints) -> Intervals:
     """Sorted intervals that do not touch, and cover the same points."""
     if not len(starts):
         return Intervals(starts, ends)
-    order = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else slice(None)
+    order = slice(None) if is_sorted(starts) else np.argsort(starts, kind="stable")
     starts, latest_end = starts[order], np.maximum.accumulate(ends[order])
     gap_follows = starts[1:] > latest_end[:-1]
     return Intervals(starts[np.append(True, gap_follows)], latest_end[np.append(gap_follows, True)])

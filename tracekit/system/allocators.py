@@ -11,7 +11,7 @@ _GLIBC = {-1: 32 << 20, -3: 6 << 20, -8: 1}
 
 def return_freed_memory() -> None:
     """For the whole process, and before polars is imported."""
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0,narenas:1")
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in _GLIBC.items():
             mallopt(option, value)

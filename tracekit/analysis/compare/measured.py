@@ -135,13 +135,19 @@ def _steps(analysed: RecordingAnalysis) -> pl.DataFrame:
         has_steps = np.isin(at // timeline.links.threads.width_ns, ints(steps, "lane"))
         return on_its_thread.zip_with(pl.Series(has_steps), meanwhile)
 
-    sums = _sums(timeline, timeline.gpu_ops, timeline.stalls, step_of(timeline.gpu_ops), step_of(timeline.stalls))
+    sums = _sums(
+        timeline,
+        timeline.gpu_ops,
+        timeline.stalls_with_cost,
+        step_of(timeline.gpu_ops),
+        step_of(timeline.stalls_with_cost),
+    )
     steps = steps.with_columns(group=pl.int_range(pl.len()), host_ns=pl.col("until") - pl.col("since"))
     return steps.join(sums.drop("host_ns"), on="group", maintain_order="left")
 
 
 def _wholes(timeline: Timeline) -> pl.DataFrame:
-    ops, stalls = timeline.gpu_ops, timeline.stalls
+    ops, stalls = timeline.gpu_ops, timeline.stalls_with_cost
     sums = _sums(timeline, ops, stalls, ops["process"].fill_null(0), stalls["process"].fill_null(0))
     return sums.rename({"group": "process"})
 
@@ -157,7 +163,7 @@ def _kernels(analysed: RecordingAnalysis, wanted: bool) -> pl.DataFrame:
         since="owner_at",
         until="owner_at",
     )
-    sums = _sums(timeline, ops, timeline.stalls.clear(), rows["group"], rows["group"].clear())
+    sums = _sums(timeline, ops, timeline.stalls_with_cost.clear(), rows["group"], rows["group"].clear())
     return in_steps.with_warmup(analysed, rows).join(sums, on="group", maintain_order="left")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import IS_KERNEL, ints
-from tracekit.analysis.intervals import Bools, Ints, count_at_or_before, covered
+from tracekit.analysis.intervals import Bools, Ints, count_at_or_before, covered, is_sorted
 from tracekit.analysis.linking.threads import extent
 from tracekit.model import schema, units
 
@@ -39,7 +39,7 @@ def _first_with_id(wanted: Ints, rows: Ints, offered: Ints) -> Ints:
     """For each `wanted` id the first of the `rows` that is `offered` with it, or -1."""
     if not len(rows):
         return np.full(len(wanted), -1)
-    if (offered[1:] < offered[:-1]).any():
+    if not is_sorted(offered):
         by_id = np.argsort(offered, kind="stable")
         rows, offered = rows[by_id], offered[by_id]
     nearest = count_at_or_before(offered, wanted - 1)

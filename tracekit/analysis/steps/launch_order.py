@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.columns import is_among, is_known
-from tracekit.analysis.frames import DURATION, ints, ordered
+from tracekit.analysis.frames import DURATION, ints, ordered, rows_where
 from tracekit.analysis.intervals import Ints, running_sums, sorted_distinct
 from tracekit.analysis.timeline import Timeline
 
@@ -23,7 +23,7 @@ class LaunchOrder:
         is_kernel = is_among(ops["kind"], "kernel", "graph")
         computes = is_kernel & ~is_known(ops["collective"])
         work_ns, leading = np.where(computes, ints(ops, DURATION), 0), ops["leading"].to_numpy()
-        launches = ops[_COLUMNS].with_row_index("row").filter(ops["leading"])
+        launches = rows_where(ops[_COLUMNS].with_row_index("row"), leading)
         if not timeline.links.threads.has_owners:
             launches = launches.with_columns(owner_at="at")  # The two share their memory again.
         if len(launches) == ops["api_call"].count():  # No graph, so each has one op.

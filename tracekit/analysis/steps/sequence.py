@@ -25,7 +25,7 @@ class LaunchSequence:
         self.launches = launches = order.of_main_thread(process)
         _, self.names = distinct(launches["name"].to_physical().to_numpy().astype(np.uint64))
         self.kernels, self.work_ns = ints(launches, "kernels"), ints(launches, "work_ns")
-        alike, self._like = timeline.alike, ints(launches, "like")
+        alike, self._like = timeline.alike, launches["like"].to_numpy()
         self.multiplies = classifier.each_is(alike["name"], "multiplies").to_numpy()[self._like]
         to_gpu = is_among(alike["direction"], "HtoD")
         self.copies_to_gpu = to_gpu[self._like]

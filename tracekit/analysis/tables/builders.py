@@ -93,8 +93,9 @@ def rows(analysed: RecordingAnalysis, part: Part) -> pl.DataFrame:
 
 
 def prepare(analysed: RecordingAnalysis) -> None:
-    """Finds the steps, and meanwhile computes the early rows on another core."""
-    early = [part for part, builder in BUILDERS.items() if builder.early]
-    side_by_side(
-        len(analysed.timeline.gpu_ops), lambda: analysed.step_calls, lambda: [rows(analysed, part) for part in early]
-    )
+    """Finds the steps. Meanwhile another core explains the idle time and computes the early rows."""
+
+    def needs_no_steps() -> list[pl.DataFrame]:
+        return [analysed.timeline.idle, *(rows(analysed, part) for part, own in BUILDERS.items() if own.early)]
+
+    side_by_side(len(analysed.timeline.gpu_ops), lambda: analysed.step_calls, needs_no_steps)

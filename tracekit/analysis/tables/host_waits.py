@@ -9,7 +9,7 @@ from tracekit.model import tables
 
 
 def stalls_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
-    return declared.conformed(tables.STALLS, analysed.timeline.stalls)
+    return declared.conformed(tables.STALLS, analysed.timeline.stalls_with_cost)
 
 
 def run_ahead_rows(analysed: RecordingAnalysis) -> pl.DataFrame:

@@ -42,7 +42,7 @@ def _stalls(analysed: RecordingAnalysis, series: Series) -> pl.DataFrame:
     began_ns = pl.when("follows").then(pl.col("end_ns").shift()).otherwise("start_ns")
     steps = analysed.steps.with_columns(began_ns=began_ns)
     steps = steps.filter("steady", process=series.process, family=series.family, kind=series.kind).sort("began_ns")
-    stalls = declared.conformed(tables.STALLS, analysed.timeline.stalls).filter(process=series.process)
+    stalls = declared.conformed(tables.STALLS, analysed.timeline.stalls_with_cost).filter(process=series.process)
     during = stalls.sort("start_ns").join_asof(
         steps.select("began_ns", "end_ns"), left_on="start_ns", right_on="began_ns"
     )

@@ -12,7 +12,7 @@ _COPY_KIND = ["direction", "source_memory", "target_memory"]
 
 
 def summary_rows(analysed: RecordingAnalysis) -> pl.DataFrame:
-    stalls = analysed.timeline.stalls.select(
+    stalls = analysed.timeline.stalls_with_cost.select(
         pl.len().cast(pl.Int64).alias("stalls"), pl.sum("host_wait_ns", "idle_caused_ns")
     )
     return analysed.rollup.by().hstack(stalls)

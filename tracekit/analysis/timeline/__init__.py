@@ -8,12 +8,14 @@ import polars as pl
 from msgspec import Struct
 
 from tracekit.analysis import traffic
-from tracekit.analysis.frames import beside, taken_rows
+from tracekit.analysis.frames import beside, ints, taken_rows
 from tracekit.analysis.kernels import names, resources
 from tracekit.analysis.linking.links import Links
+from tracekit.analysis.linking.threads import inside
 from tracekit.analysis.origins import Origins, frameworks
 from tracekit.analysis.origins.instructions import Instructions
 from tracekit.analysis.timeline import backlog, host_activity
+from tracekit.analysis.timeline.idle import IdleTime
 from tracekit.model.frameworks import Platform
 from tracekit.model.schema import Recording
 
@@ -32,8 +34,8 @@ class Timeline(Struct, frozen=True, dict=True):
     gpu_ops: pl.DataFrame
     alike: pl.DataFrame  # `Traffic.alike`. Each op names its row as its `like`.
     spans: pl.DataFrame
-    stalls: pl.DataFrame
-    idle: pl.DataFrame
+    stalls: pl.DataFrame  # `stall` is the row that each has in the whole recording.
+    idle_time: IdleTime
     launch_blocking: bool
     warnings: list[str]
     activities: host_activity.Activities
@@ -61,6 +63,19 @@ class Timeline(Struct, frozen=True, dict=True):
     def unattributed(self) -> bool:
         """There is GPU work, but no launch to tell which range any of it belongs to."""
         return self.has_clock and 0 < len(self.links.gpu_ops) == self.links.gpu_ops["api_call"].null_count()
+
+    @cached_property
+    def idle(self) -> pl.DataFrame:
+        """Its own of `IdleTime.pieces`."""
+        pieces = self.idle_time.pieces if self.has_clock else self.idle_time.pieces.clear()
+        for window in self.windows:
+            pieces = pieces.filter(inside(window, pieces))
+        return pieces
+
+    @cached_property
+    def stalls_with_cost(self) -> pl.DataFrame:
+        """`stalls`, with their `idle_caused_ns`."""
+        return self.stalls.with_columns(idle_caused_ns=self.idle_time.caused_ns[ints(self.stalls, "stall")])
 
     @cached_property
     def on_amd(self) -> bool:

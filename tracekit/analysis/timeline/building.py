@@ -8,7 +8,7 @@ import polars as pl
 from msgspec.structs import astuple, replace
 
 from tracekit.analysis import traffic
-from tracekit.analysis.frames import DURATION, ids, ints, per_name, side_by_side
+from tracekit.analysis.frames import ids, ints, per_name, side_by_side
 from tracekit.analysis.linking import vocabulary
 from tracekit.analysis.linking.links import Links, link
 from tracekit.analysis.origins import Origins, instructions
@@ -45,8 +45,8 @@ def build(loaded: Loaded, peaks: Peaks) -> Timeline:
         gpu_ops=ops,
         alike=gpu.estimates.alike,
         spans=links.spans.calls,
-        stalls=_with_cost_and_source(host.stalls, host.idle, origins),
-        idle=host.idle if has_clock else host.idle.clear(),
+        stalls=host.stalls.hstack(origins.stacks.around(ints(host.stalls, "at"), ints(host.stalls, "owner_at"))),
+        idle_time=idle.IdleTime(links, host.stalls, host.activities),
         launch_blocking=has_clock and launch_queue.were_blocking(ops),
         warnings=[],
         activities=host.activities,
@@ -70,17 +70,12 @@ class _HostSide(NamedTuple):
     links: Links  # With the columns of the launch queue.
     stalls: pl.DataFrame
     activities: host_activity.Activities
-    idle: pl.DataFrame
 
 
 def _host_side(links: Links, overhead: pl.DataFrame) -> _HostSide:
     overhead = overhead.with_columns(cause=per_name(overhead["name"], vocabulary.overhead_cause, pl.String))
-    queued, stalled = side_by_side(
-        len(links.gpu_ops), partial(launch_queue.describe, links.gpu_ops, overhead), partial(stalls.find, links)
-    )
-    links = replace(links, gpu_ops=queued)
-    activities = host_activity.activities(links, overhead)
-    return _HostSide(links, stalled, activities, idle.explain(links, stalled, activities))
+    links = replace(links, gpu_ops=launch_queue.describe(links.gpu_ops, overhead))
+    return _HostSide(links, stalls.find(links), host_activity.activities(links, overhead))
 
 
 class _GpuSide(NamedTuple):
@@ -96,13 +91,6 @@ def _gpu_side(links: Links, loaded: Loaded, peaks: Peaks) -> _GpuSide:
         links.gpu_ops, links.spans.calls, links.gpus, manifest, loaded.counters, **given
     )
     return _GpuSide(estimates, communication.collectives(links), notes)
-
-
-def _with_cost_and_source(stalled: pl.DataFrame, idle_time: pl.DataFrame, origins: Origins) -> pl.DataFrame:
-    charged = idle_time.filter(cause="stall")
-    cost_ns = np.bincount(ints(charged, "stall"), weights=ints(charged, DURATION), minlength=len(stalled))
-    stacks = origins.stacks.around(ints(stalled, "at"), ints(stalled, "owner_at"))
-    return stalled.hstack(stacks).with_columns(idle_caused_ns=cost_ns.astype(np.int64))
 
 
 def _with_instructions(timeline: Timeline) -> Timeline:

@@ -90,13 +90,15 @@ def _lazy_loads(links: Links) -> pl.DataFrame:
 
 
 def pauses_before(launch_at: Ints, links: Links, stalls: pl.DataFrame, known: Activities) -> Pauses:
-    returns = [links.of_launches(extent(links.calls, "owner_at").ends), extent(stalls, "first_at").ends]
-    returned_at = np.sort(np.concatenate(returns), kind="stable")
-    previous_at = pick(returned_at, last_at_or_before(returned_at, launch_at - 1))
+    returns = [[-1], links.of_launches(extent(links.calls, "owner_at").ends), extent(stalls, "first_at").ends]
+    returned_at = np.concatenate([*returns, [np.iinfo(np.int64).max - 1]])
+    returned_at.sort(kind="stable")
     # Few pauses are long, and only those are examined. The first of a thread begins with the thread.
-    rows = np.flatnonzero(launch_at - previous_at > _LONG_PAUSE_NS)
+    before_long = np.flatnonzero(np.diff(returned_at) > _LONG_PAUSE_NS)
+    began_at = returned_at[before_long]
+    rows = np.flatnonzero(covered(began_at + _LONG_PAUSE_NS + 1, returned_at[before_long + 1] + 1, launch_at))
     ends = launch_at[rows]
-    starts = np.maximum(previous_at[rows], links.threads.thread_start(ends))
+    starts = np.maximum(began_at[last_at_or_before(began_at, ends - 1)], links.threads.thread_start(ends))
 
     explained = known.all()
     pause, pieces = split_at(starts, ends, np.concatenate(explained))

@@ -10,21 +10,33 @@ launching thread was doing. For the rest of the gap the op is queued, and the ca
 Either part may be empty. Where the thread does several things in turn, the starved part is split into pieces.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tracekit.analysis.frames import ROW, beside, ids, ints, taken_rows
-from tracekit.analysis.intervals import Bools, Intervals, Ints, Rows, covered, last_at_or_before, pick, split_at
+from tracekit.analysis.frames import DURATION, ROW, beside, ids, ints, taken_rows
+from tracekit.analysis.intervals import (
+    Bools,
+    Intervals,
+    Ints,
+    Rows,
+    covered,
+    last_at_or_before,
+    pick,
+    sorted_distinct,
+    split_at,
+    values_at,
+)
 from tracekit.analysis.linking.links import Links
 from tracekit.analysis.linking.threads import extent
 from tracekit.analysis.timeline import host_activity, stall_cost
 from tracekit.model.tables.column_groups import IDLE_CAUSES
 
 _CODE = {cause: np.uint8(code) for code, cause in enumerate(IDLE_CAUSES)}
+_NOTHING = np.uint8(len(IDLE_CAUSES))
 _Causes = NDArray[np.uint8]
 _LAUNCH_LATENCY_NS = 20_000  # An idle GPU starts an op within this time of its launch, unless something holds it.
 _LONGEST_QUEUED_GAP_NS = 1_000_000  # Past this the GPU ran something that the trace does not show.
@@ -52,45 +64,63 @@ class _Pieces(NamedTuple):
     op_after: Rows
     start_ns: Ints
     end_ns: Ints
+    owner_at: Ints
     cause: _Causes
 
-    def select(self, rows: Bools) -> "_Pieces":
-        return _Pieces(self.op_after[rows], self.start_ns[rows], self.end_ns[rows], self.cause[rows])
+
+class IdleTime:
+    """That of a whole recording. It is explained on first use, so that another core can find the steps meanwhile."""
+
+    def __init__(self, links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> None:
+        self._links, self._stalls, self._activities = links, stalls, activities
+
+    @cached_property
+    def pieces(self) -> pl.DataFrame:
+        """A row for each piece of a gap, with its `gpu`, the row of the op `after` it, its times and its `cause`.
+
+        `stall` is the row of the stall that caused it, if one did. `at` and `owner_at` place it on the host: a starved
+        piece at its own time on the launching thread, and a queued one at its op's launch.
+        """
+        return _explain(self._links, self._stalls, self._activities)
+
+    @cached_property
+    def caused_ns(self) -> Ints:
+        """By each stall."""
+        charged = self.pieces.filter(cause="stall")
+        caused_ns = np.bincount(ints(charged, "stall"), weights=ints(charged, DURATION), minlength=len(self._stalls))
+        return caused_ns.astype(np.int64)
 
 
-def explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> pl.DataFrame:
-    """A row for each piece of a gap, with its `gpu`, the row of the op `after` it, its times and its `cause`.
-
-    `stall` is the row of the stall that caused it, if one did. `at` and `owner_at` place it on the host: a starved
-    piece at its own time on the launching thread, and a queued one at its op's launch.
-    """
-    ops = links.gpu_ops.with_columns(pl.col("launch_ns").fill_null(-1))  # Once, for all the arrays below.
-    links = replace(links, gpu_ops=ops)
+def _explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> pl.DataFrame:
+    ops = links.gpu_ops
     starved, queued = _starved_and_queued(_find_gaps(links), links)
     waiting = _explain_queued(queued, links)
-    del queued
     stalls = stalls.with_columns(lead_ns=_lost_lead_ns(stalls, starved, links))
     pieces, chargeable = _explain_starved(starved, links, stalls, activities)
-    del starved  # Its memory serves the columns below.
+    del starved, queued  # Their memory serves the columns below.
     charges = _charges(pieces, chargeable, links, stalls)
-    pieces = _Pieces(*map(np.concatenate, zip(*_split_off_stalls(pieces, charges), waiting, strict=True)))
-    op_after = pieces.op_after
-    stall = np.full(len(op_after), -1, np.int32)
+    charged = _split_off_stalls(pieces, charges)
+    is_left = pieces.start_ns < pieces.end_ns
+    columns = zip(charged, pieces, waiting, strict=True)
+    pieces = _Pieces(*(np.concatenate([first, rest[is_left], last]) for first, rest, last in columns))
+
+    stall = np.full(len(pieces.cause), -1, np.int32)
     stall[: len(charges.stall)] = charges.stall
-    since_launch_ns = pieces.start_ns - ints(ops, "launch_ns")[op_after]
-    since_launch_ns[len(op_after) - len(waiting.op_after) :] = 0
+    at = pieces.owner_at
+    if links.threads.has_owners:
+        at = at + (ints(ops, "at") - ints(ops, "owner_at"))[pieces.op_after]
     idle = pl.DataFrame(
         {
-            "after": pl.Series(op_after).cast(ROW),
+            "after": pl.Series(pieces.op_after).cast(ROW),
             "start_ns": pieces.start_ns,
             "end_ns": pieces.end_ns,
             "cause": pl.Series(pieces.cause).cat.to(pl.Enum(IDLE_CAUSES)),
             "stall": ids(stall, ROW),
-            "at": ints(ops, "at")[op_after] + since_launch_ns,
+            "at": at,
+            "owner_at": pieces.owner_at,
         }
     )
-    owner_at = pl.Series(ints(ops, "owner_at")[op_after] + since_launch_ns) if links.threads.has_owners else "at"
-    return beside(taken_rows(ops[["gpu"]], idle["after"]), idle.with_columns(owner_at=owner_at))
+    return beside(taken_rows(ops[["gpu"]], idle["after"]), idle)
 
 
 def _find_gaps(links: Links) -> _Gaps:
@@ -114,7 +144,7 @@ def _starved_and_queued(gaps: _Gaps, links: Links) -> tuple[_Gaps, _Gaps]:
     """Split each gap where the launch of the op after it reached the GPU."""
     ops = links.gpu_ops
     launched_ns = ints(ops, "launched_ns")[gaps.op_after]
-    has_launch = ints(ops, "at")[gaps.op_after] >= 0
+    has_launch = (ints(ops, "at") >= 0)[gaps.op_after]
     # A graph's later kernels come from a launch that is under way; only a long gap shows that it fell behind.
     depends_on_host = ops["leading"].to_numpy()[gaps.op_after] | (gaps.duration_ns > _LAUNCH_LATENCY_NS)
     launched_late = has_launch & depends_on_host & (launched_ns > gaps.start_ns) & ~_runner_between(gaps, links)
@@ -136,9 +166,10 @@ def _explain_queued(gaps: _Gaps, links: Links) -> _Pieces:
     """Each rule overrides those before it."""
     cause = np.where(gaps.duration_ns > _LONGEST_QUEUED_GAP_NS, _CODE["unknown"], _CODE["queued_gap"])
     cause[_waited_for_stream(gaps, links)] = _CODE["stream_wait"]
-    cause[ints(links.gpu_ops, "owner_at")[gaps.op_after] < 0] = _CODE["unknown"]  # The trace lacks the launch.
+    launch_at = ints(links.gpu_ops, "owner_at")[gaps.op_after]
+    cause[launch_at < 0] = _CODE["unknown"]  # The trace lacks the launch.
     cause[_runner_between(gaps, links)] = _CODE["profiler"]
-    return _Pieces(gaps.op_after, gaps.start_ns, gaps.end_ns, cause)
+    return _Pieces(gaps.op_after, gaps.start_ns, gaps.end_ns, launch_at, cause)
 
 
 def _waited_for_stream(gaps: _Gaps, links: Links) -> Bools:
@@ -174,41 +205,54 @@ def _explain_starved(
     """
     ops = links.gpu_ops
     cause = _causes_of_late_launches(ints(ops, "owner_at")[gaps.op_after], links, stalls, activities)
-    time_to_axis = _time_to_axis(ops, gaps.op_after)
+    time_to_axis = ints(ops, pl.col("owner_at") - pl.col("launch_ns"))[gaps.op_after]
+    doings = _doings(links, stalls, activities)
+    gap, on_thread = split_at(gaps.start_ns + time_to_axis, gaps.end_ns + time_to_axis, doings.edges)
+    time_to_axis, cause = time_to_axis[gap], cause[gap]
+    stated = values_at(doings.edges, doings.causes, on_thread.starts)
+    np.copyto(cause, stated, where=stated != _NOTHING)
+    start_ns, end_ns = on_thread.starts - time_to_axis, on_thread.ends - time_to_axis
+    chargeable = values_at(doings.edges, doings.chargeable, on_thread.starts)
+    return _Pieces(gaps.op_after[gap], start_ns, end_ns, on_thread.starts, cause), chargeable
+
+
+class _Doings(NamedTuple):
+    """What threads did other than launch. Each has a value before the first edge on the axis, and one from each on."""
+
+    edges: Ints
+    causes: _Causes  # Or `_NOTHING`.
+    chargeable: Bools  # Whether a stall may be charged for idle time there.
+
+
+def _doings(links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> _Doings:
     # A thread that is blocked on one GPU starves the others, and not for being slow to launch.
     blocked = extent(stalls if len(links.gpus) > 1 else stalls.clear(), "first_at")
     # Ranges change no cause, but a piece must lie wholly inside or outside each, to be counted for it.
     ranges = extent(links.spans.calls.filter(kind="range"), "owner_at")
     unaccounted = _unaccounted(stalls)
-    edges = np.concatenate([ints(stalls, "first_at"), blocked.ends, *unaccounted, *ranges, *activities.all()])
-    gap, on_thread = split_at(gaps.start_ns + time_to_axis, gaps.end_ns + time_to_axis, edges)
+    turns = [ints(stalls, "first_at"), blocked.ends, *unaccounted, *ranges, *activities.all()]
+    edges = sorted_distinct(np.concatenate(turns))
 
-    loading = covered(*activities.module_load, on_thread.starts)
-    in_profiler = covered(*activities.profiler, on_thread.starts)
-    in_unseen_work = covered(*unaccounted, on_thread.starts)
+    def during(intervals: Intervals) -> Bools:
+        return np.append(False, covered(*intervals, edges))
+
+    loading, in_profiler, in_unseen_work = map(during, (activities.module_load, activities.profiler, unaccounted))
     # Each rule overrides those before it.
-    cause = cause[gap]
-    cause[covered(*blocked, on_thread.starts)] = _CODE["host_busy"]
-    cause[covered(*activities.allocation, on_thread.starts)] = _CODE["allocation"]
-    cause[in_unseen_work] = _CODE["unknown"]
-    cause[loading] = _CODE["module_load"]
-    cause[in_profiler] = _CODE["profiler"]
-    for edge in on_thread:  # Back to the trace's clock.
-        edge -= time_to_axis[gap]
-    return _Pieces(gaps.op_after[gap], *on_thread, cause), ~(loading | in_profiler | in_unseen_work)
-
-
-def _time_to_axis(ops: pl.DataFrame, rows: Rows) -> Ints:
-    """What to add to a time for its place on the thread that launched each of those ops."""
-    return ints(ops, "owner_at")[rows] - ints(ops, "launch_ns")[rows]
+    causes = np.full(len(edges) + 1, _NOTHING)
+    causes[during(blocked)] = _CODE["host_busy"]
+    causes[during(activities.allocation)] = _CODE["allocation"]
+    causes[in_unseen_work] = _CODE["unknown"]
+    causes[loading] = _CODE["module_load"]
+    causes[in_profiler] = _CODE["profiler"]
+    return _Doings(edges, causes, chargeable=~(loading | in_profiler | in_unseen_work))
 
 
 def _charges(starved: _Pieces, chargeable: Bools, links: Links, stalls: pl.DataFrame) -> stall_cost.Charges:
     """The stall before them takes over as much of these pieces as it cost."""
     return stall_cost.charge(
         stalls,
-        gpu=ints(links.gpu_ops, "gpu")[starved.op_after],
-        at=starved.start_ns + _time_to_axis(links.gpu_ops, starved.op_after),
+        gpu=ints(taken_rows(links.gpu_ops[["gpu"]], pl.Series(starved.op_after)), "gpu"),
+        at=starved.owner_at,
         chargeable_ns=np.where(chargeable, starved.end_ns - starved.start_ns, 0),
         threads=links.threads,
     )
@@ -246,10 +290,11 @@ def _lost_lead_ns(stalls: pl.DataFrame, starved: _Gaps, links: Links) -> Ints:
     return lead_ns
 
 
-def _split_off_stalls(pieces: _Pieces, charges: stall_cost.Charges) -> list[_Pieces]:
-    """A stall takes the beginning of each piece that is charged to it. The rest keeps its cause. `pieces` is spent."""
-    start_ns, cause = pieces.start_ns[charges.piece], np.full(len(charges.piece), _CODE["stall"])
-    charged = _Pieces(pieces.op_after[charges.piece], start_ns, start_ns + charges.cost_ns, cause)
-    pieces.start_ns[charges.piece] = charged.end_ns
-    is_left = pieces.start_ns < pieces.end_ns
-    return [charged, pieces.select(is_left)]
+def _split_off_stalls(pieces: _Pieces, charges: stall_cost.Charges) -> _Pieces:
+    """A stall takes the beginning of each piece that is charged to it. The rest stays in `pieces`, with its cause."""
+    rows, cost_ns = charges.piece, charges.cost_ns
+    start_ns, cause = pieces.start_ns[rows], np.full(len(rows), _CODE["stall"])
+    charged = _Pieces(pieces.op_after[rows], start_ns, start_ns + cost_ns, pieces.owner_at[rows], cause)
+    pieces.start_ns[rows] += cost_ns
+    pieces.owner_at[rows] += cost_ns
+    return charged

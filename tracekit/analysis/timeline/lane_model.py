@@ -138,7 +138,7 @@ class LaneModel:
     def stalls(self) -> pl.DataFrame:
         """Named by their cause."""
         details = ["api", "range", "op", "source", "host_wait_ns", "idle_caused_ns"]
-        return self.timeline.stalls.select(*_TIMES, *_THREAD, *details, kind=pl.lit("stall"), name="cause")
+        return self.timeline.stalls_with_cost.select(*_TIMES, *_THREAD, *details, kind=pl.lit("stall"), name="cause")
 
     @cached_property
     def gpu_ops(self) -> pl.DataFrame:

@@ -40,6 +40,6 @@ def between(timeline: Timeline, start_ns: int, end_ns: int | None) -> Timeline:
 
 
 def _inside(timeline: Timeline, window: pl.DataFrame) -> Timeline:
-    kept = {name: getattr(timeline, name) for name in ("gpu_ops", "spans", "stalls", "idle")}
+    kept = {name: getattr(timeline, name) for name in ("gpu_ops", "spans", "stalls")}
     kept = {name: frame.filter(inside(window, frame)) for name, frame in kept.items()}
     return replace(timeline, **kept, windows=(*timeline.windows, window))

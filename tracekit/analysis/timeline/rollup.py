@@ -122,7 +122,7 @@ class Rollup:
         self._segments = _Totals(len(self._edges) + 1)
         self.gpu_ops = self._add_gpu_ops(timeline.gpu_ops, timeline.alike)
 
-        stalls = timeline.stalls
+        stalls = timeline.stalls_with_cost
         costs = {name: filled(stalls[name], 0).to_numpy() for name in ("host_wait_ns", "idle_caused_ns")}
         self._add_by_segment(stalls, {"stalls": np.ones(len(stalls), np.int64), **costs})
 
@@ -148,7 +148,7 @@ class Rollup:
         def add(some: pl.DataFrame, launches: Mapping[str, Ints]) -> None:
             like = ints(some, "like")
             totals.add(group_of_like[like], launches)
-            self._add_by_segment(some, {**launches, **{name: values[like] for name, values in work.items()}})
+            self._add_by_segment(some, {**launches, **{name: values.take(like) for name, values in work.items()}})
 
         some, *others = (ops.slice(start, _ROWS_AT_ONCE) for start in range(0, max(len(ops), 1), _ROWS_AT_ONCE))
         launches = _arrays(some, launch_figures)

@@ -48,7 +48,7 @@ _IS_COPY = _ROLE.is_in(["sync_copy", "async_copy"])
 
 
 def find(links: Links) -> pl.DataFrame:
-    """One row a stall, in order of time. It has the place of the call that waited longest."""
+    """One row a stall, numbered by `stall` in order of time. It has the place of the call that waited longest."""
     parts = _blocking_calls(links)
     same_thread = pl.col("lane") == pl.col("lane").shift()
     adjacent = same_thread & (pl.col("launches_before") == pl.col("launches_before").shift())
@@ -75,7 +75,8 @@ def find(links: Links) -> pl.DataFrame:
         )
         .with_columns(unaccounted_ns=pl.when(IS_PLAIN_WAIT).then(_idle_tail_ns(stalls, links)).otherwise(0))
         .join(links.ranks, on="process", how="left", maintain_order="left")
-        .drop("name", "stall", "role", "id")
+        .with_columns(stall=pl.int_range(pl.len()))
+        .drop("name", "role", "id")
     )
 
 

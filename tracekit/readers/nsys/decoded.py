@@ -107,7 +107,7 @@ class _GrowingColumn:
 
 
 def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: None) -> Events:
-    """Join parts, and tell `on_part` how many have come. Columns of 64 bits shrink to a type that holds them."""
+    """Join parts, and tell `on_part` how many have come."""
     whole = Events()
     tables: dict[str, dict[str, _GrowingColumn]] = {}
     for done, part in enumerate(parts, 1):
@@ -121,9 +121,15 @@ def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: No
             for column, values in table.items():
                 tables.setdefault(name, defaultdict(_GrowingColumn))[column].add(values)
         on_part(done)
-    for name, columns in tables.items():
-        whole.tables[name] = {column: _narrowed(columns.pop(column).values) for column in list(columns)}
+    whole.tables = {name: {column: own.values for column, own in table.items()} for name, table in tables.items()}
     return whole
+
+
+def narrowed(part: Events) -> Events:
+    """With each column in the smallest type that holds it, to be sent and kept."""
+    tables = {name: table for name, table in part.tables.items() if len(table["start"])}
+    part.tables = {name: {column: _narrowed(own) for column, own in table.items()} for name, table in tables.items()}
+    return part
 
 
 def sieved(part: Events, sieve: Sieve | None) -> Events:
@@ -144,8 +150,6 @@ def sieved(part: Events, sieve: Sieve | None) -> Events:
 
 
 def _narrowed(values: Column) -> Column:
-    if values.dtype != np.int64:
-        return values
     # numpy picks a signed type only for a negative number, and one that holds -1 - n also holds n.
     most_negative = min(int(values.min()), -1 - int(values.max()))
     return values.astype(np.min_scalar_type(most_negative), copy=False)

@@ -17,6 +17,7 @@ from tracekit.readers.nsys.decoded import (
     Notice,
     Payload,
     merge,
+    narrowed,
     sieved,
     text,
 )
@@ -100,7 +101,7 @@ def _decode(job: _Job) -> Events:
             for start, thread, blob in export.rows(table, ["start", "globalTid"], "binaryData", where=where):
                 schema, size, at = _BLOB_HEADER.unpack_from(blob)
                 events.payloads.append(Payload(start, thread, schema, blob[at : at + size]))
-    return merge([events])
+    return narrowed(events)
 
 
 def _gpus(export: Database) -> list[Gpu]:

@@ -81,6 +81,8 @@ def _table(events: Events, name: str) -> pl.DataFrame:
     frame = schema.compact(frame)
     id_column = "globalPid" if "globalPid" in columns else "globalTid"
     global_id = pl.col(id_column).cast(pl.Int64)
+    if schema.is_compact(frame, id_column):  # Dividing the column would spell it out.
+        global_id = global_id.first()
     parts = {"process": process_of(global_id)} | ({"thread": thread_of(global_id)} if id_column == "globalTid" else {})
     frame = frame.with_columns(pl.col("start", "end", id_column).cast(pl.Int64), **parts)
     return frame.rename({"start": "start_ns", "end": "end_ns"})
@@ -91,42 +93,46 @@ def _conform(wanted: schema.Schema, table: pl.DataFrame, **columns: pl.Expr | pl
 
 
 def _gpu_ops(events: Events, names: _Names) -> pl.DataFrame:
-    def part(kind: str, table: pl.DataFrame, **columns: pl.Expr | pl.Series | str) -> pl.DataFrame:
-        if table.is_empty():
-            return schema.conform(schema.GPU_OPS)
+    """In order of time. The analysis needs that, and would otherwise keep a sorted copy."""
+    ops = schema.compact(pl.concat(_of_each_kind(events, names), how="diagonal_relaxed")).rechunk()
+    ops = ops[np.argsort(ops["start_ns"].to_numpy(), kind="stable")]
+    return frames.fitted(schema.GPU_OPS, ops)
+
+
+def _of_each_kind(events: Events, names: _Names) -> list[pl.DataFrame]:
+    """With the names of the schema's columns. Their numbers are still narrow, and so quicker to put in order."""
+
+    def part(kind: str, table: pl.DataFrame, name: pl.Expr | pl.Series, **columns: pl.Expr | str) -> pl.DataFrame:
         common = {"device": "deviceId", "stream": "streamId", "correlation": "correlationId"}
-        return _conform(schema.GPU_OPS, table, kind=pl.lit(kind, schema.GPU_KIND), **common, **columns)
+        table = table.with_columns(kind=pl.lit(kind, schema.GPU_KIND), name=name.cast(schema.NAME), **common, **columns)
+        return table.select(column for column in table.columns if column in schema.GPU_OPS)
 
-    def named(column: str, meanings: dict[int, str]) -> pl.Expr:
-        return pl.col(column).replace_strict(meanings, default=None, return_dtype=pl.String)
+    def memory(column: str) -> pl.Expr:
+        return pl.col(column).replace_strict(_MEMORY, default=None, return_dtype=schema.MEMORY)
 
-    kernels, direction = _table(events, "kernels"), named("copyKind", _DIRECTIONS)
+    kernels, copies, memsets, graphs = (_table(events, name) for name in ("kernels", "copies", "memsets", "graphs"))
+    direction = pl.col("copyKind").replace_strict(_DIRECTIONS, default=None, return_dtype=schema.DIRECTION)
     parts = [
         part(
             "kernel",
             kernels,
-            name=names.of(kernels.select(pl.coalesce("demangledName", "shortName")).to_series()),
+            names.of(kernels.select(pl.coalesce("demangledName", "shortName")).to_series()),
             **{f"{level}_{axis}": level + axis.upper() for level in ("grid", "block") for axis in "xyz"},
             registers="registersPerThread",
             shared_bytes=pl.col("staticSharedMemory").cast(pl.Int64) + pl.col("dynamicSharedMemory"),
         ),
         part(
             "copy",
-            _table(events, "copies"),
-            name=pl.concat_str(pl.lit("Memcpy"), direction, separator=" ", ignore_nulls=True),
+            copies,
+            pl.concat_str(pl.lit("Memcpy"), direction, separator=" ", ignore_nulls=True),
             direction=direction,
-            source_memory=named("srcKind", _MEMORY),
-            target_memory=named("dstKind", _MEMORY),
+            source_memory=memory("srcKind"),
+            target_memory=memory("dstKind"),
         ),
-        part("memset", _table(events, "memsets"), name=pl.lit("Memset"), target_memory=named("memKind", _MEMORY)),
-        part("graph", _table(events, "graphs"), name=pl.lit("Graph")),
+        part("memset", memsets, pl.lit("Memset"), target_memory=memory("memKind")),
+        part("graph", graphs, pl.lit("Graph")),
     ]
-    ops = schema.compact(pl.concat(parts))
-    del kernels, parts
-    # The analysis needs this order, and would otherwise keep a sorted copy.
-    order = np.argsort(ops["start_ns"].to_numpy(), kind="stable")
-    ops = ops.rechunk()
-    return ops[order]
+    return [each for each in parts if len(each)] or parts
 
 
 def _threads(hosts: list[pl.DataFrame], context: Context) -> pl.DataFrame:

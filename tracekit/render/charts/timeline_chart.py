@@ -53,7 +53,7 @@ def timeline(
 def _worst_stalls(analysis: Analysis) -> pl.DataFrame:
     """The costliest stall of each cause and place, for the places that cost most in all."""
     place = ["cause", "range", "op", "source"]
-    stalls = _opened(analysis).stalls.with_columns(
+    stalls = _opened(analysis).stalls_with_cost.with_columns(
         count=pl.len().over(place), total_ns=pl.sum("idle_caused_ns").over(place)
     )
     ranked = stalls.sort("total_ns", "idle_caused_ns", "host_wait_ns", descending=True, maintain_order=True)

@@ -64,7 +64,7 @@ def _spans(timeline: Timeline, rows: pl.Series) -> pl.DataFrame:
 
 
 def _stalls(timeline: Timeline, rows: pl.Series) -> pl.DataFrame:
-    stalls = timeline.stalls[rows]
+    stalls = timeline.stalls_with_cost[rows]
     where = [
         wording.frame(source, line) if source else op for source, line, op in stalls["source", "line", "op"].rows()
     ]

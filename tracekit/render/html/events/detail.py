@@ -29,7 +29,7 @@ def steps_of(analysed: RecordingAnalysis, replay: Replay) -> list[Span]:
 def landmarks(analysed: RecordingAnalysis) -> Iterator[Span]:
     """What a reader will look for: the worst stall, the first and slowest steps, and a step of each other kind."""
     steps = analysed.whole.steps.select("start_ns", "done_ns", "time_ns", "steady", "family", "kind")
-    worst = analysed.timeline.stalls.sort("idle_caused_ns", DURATION).tail(1)
+    worst = analysed.timeline.stalls_with_cost.sort("idle_caused_ns", DURATION).tail(1)
     yield from worst.select("start_ns", pl.col("end_ns") + 2 * pl.col("idle_caused_ns")).rows()
     of_each_kind = steps.filter("steady").unique(["family", "kind"], keep="first", maintain_order=True)
     for chosen in (steps.head(1), steps.sort("time_ns").tail(1), of_each_kind.head(40)):
