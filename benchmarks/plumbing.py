@@ -14,7 +14,7 @@ WITHOUT = {
     "as it is": "",
     "without workers": "parallel.cores = lambda: 1",
     "without forks": "fork.is_safe = lambda: False",
-    "without allocators' settings": "cli.allocators.return_freed_memory = lambda: None",
+    "without the settings for memory": "cli.memory.tune = lambda: None",
     "without any settings": "cli.tune_for_reading = lambda: None",
 }
 

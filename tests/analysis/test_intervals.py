@@ -1,9 +1,11 @@
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracekit.analysis import intervals
+from tracekit.analysis.frames import rows_where
 from tracekit.analysis.traffic.distinct_launches import distinct
 
 PAIRS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 15)).map(lambda p: (p[0], p[0] + p[1])), max_size=25)
@@ -77,3 +79,21 @@ def test_largest_before_is_a_running_maximum_in_each_group(size):
     values, groups = np.random.default_rng(0).integers(0, [[2**62], [7]], (2, size))
     expected = [values[:nth][groups[:nth] == groups[nth]].max(initial=-1) for nth in range(size)]
     assert intervals.largest_before(values, groups).tolist() == expected
+
+
+@pytest.mark.parametrize("runs", [1, 3, 400])
+@pytest.mark.parametrize("edge_count", [0, 50, 20_000])
+def test_many_events_are_placed_alike_in_order_or_not(runs, edge_count):
+    random = np.random.default_rng(0)
+    at = np.concatenate([np.sort(part) for part in np.array_split(random.integers(-1, 9_000, 40_000), runs)])
+    edges = np.sort(random.integers(0, 9_000, edge_count))
+    expected = np.searchsorted(edges, at, side="right")
+    values = random.integers(0, 200, edge_count + 1).astype(np.uint8)
+    assert np.array_equal(intervals.count_at_or_before(edges, at), expected)
+    assert np.array_equal(intervals.values_at(edges, values, at), values[expected])
+
+
+@pytest.mark.parametrize("flags", ["", "000", "111", "0110", "0101", "1011"])
+def test_rows_where_is_a_filter(flags):
+    frame, chosen = pl.DataFrame({"row": range(len(flags))}), np.array([flag == "1" for flag in flags], np.bool_)
+    assert rows_where(frame, chosen)["row"].to_list() == np.flatnonzero(chosen).tolist()

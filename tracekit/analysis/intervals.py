@@ -23,7 +23,7 @@ class Intervals(NamedTuple):
 def pick(values: Rows, index: Rows, default: int = -1) -> Ints:
     """`values[index]`, with `default` where the index is -1."""
     if not len(values):
-        return np.full(len(index), default)
+        return np.full(index.shape, default)
     picked = values[index].astype(np.int64, copy=False)
     picked[index == -1] = default
     return picked

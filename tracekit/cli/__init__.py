@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
-from tracekit.system import allocators
+from tracekit.system import memory
 
 COMMANDS = {
     "capture": "Check, time and record a workload's variants, or record any program.",
@@ -150,8 +150,7 @@ def tune_for_reading() -> None:
     """Without these, a large report takes more time and memory (benchmarks/plumbing.py). `load` sets none of them."""
     os.environ.setdefault("POLARS_ENGINE_AFFINITY", "in-memory")  # Most queries are on a few rows.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread for each core, to no use.
-    gc.set_threshold(200_000)  # Imports and decoding make many objects and few cycles.
-    allocators.return_freed_memory()
+    memory.tune()
 
 
 def main() -> NoReturn:

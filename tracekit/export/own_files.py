@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tracekit.errors import TracekitError
-from tracekit.loading import sources
+from tracekit.loading import own_folders
 from tracekit.readers.exported import FACTS_FILE
 
 RECORDINGS = "recordings"
@@ -21,16 +21,16 @@ _FIRST_TABLES = [
 
 def listed(folder: Path) -> set[Path]:
     """Relative to `folder`."""
-    export = sources.described(folder / sources.EXPORT_FILE)
+    export = own_folders.described(folder / own_folders.EXPORT_FILE)
     if export is None or export["format"] != "tracekit-export":
         return set()
     try:
         names = export["files"] if "files" in export else _unlisted(folder, export)
         files = {Path(name) for name in names if _OURS.fullmatch(name)}
     except (KeyError, TypeError):
-        raise TracekitError(f"{folder}: its {sources.EXPORT_FILE} is damaged; name another folder") from None
+        raise TracekitError(f"{folder}: its {own_folders.EXPORT_FILE} is damaged; name another folder") from None
     behind_links = {file for file in files if any((folder / parent).is_symlink() for parent in file.parents[:-1])}
-    return (files - behind_links) | {Path(sources.EXPORT_FILE)}
+    return (files - behind_links) | {Path(own_folders.EXPORT_FILE)}
 
 
 def _unlisted(folder: Path, export: dict[str, Any]) -> list[str]:

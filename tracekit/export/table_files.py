@@ -15,7 +15,7 @@ from tracekit.analysis.trace_analysis import Analysis
 from tracekit.errors import TracekitError
 from tracekit.export import own_files, pandas_frames, recordings, window
 from tracekit.export.own_files import RECORDINGS
-from tracekit.loading import sources
+from tracekit.loading import own_folders
 from tracekit.model.manifest import CAPTURE_FILE
 from tracekit.model.tables import TABLES
 from tracekit.model.tables.declaration import Events
@@ -31,9 +31,9 @@ def check_target(target: Path, file_format: str) -> None:
     parquet_files.check_path(target)
     if target.exists() and not target.is_dir():
         raise TracekitError(f"{target}: is a file; name a folder")
-    if sources.described(target / CAPTURE_FILE):
+    if own_folders.described(target / CAPTURE_FILE):
         raise TracekitError(f"{target}: is a capture, and an export there would not reopen; name another folder")
-    names = [sources.EXPORT_FILE, *(f"{name}.{file_format}" for name in TABLES)]
+    names = [own_folders.EXPORT_FILE, *(f"{name}.{file_format}" for name in TABLES)]
     folder_update.check_free(target, [Path(name) for name in names], own_files.listed(target))
 
 
@@ -51,7 +51,7 @@ def write(analysis: Analysis, target: Path, file_format: str) -> None:
             _WRITERS[file_format](frame, folder / f"{name}.{file_format}")
         shutil.rmtree(folder / _SCRATCH)
         manifest = _manifest(analysis) | {"files": sorted(name.as_posix() for name in folder_update.files_in(folder))}
-        (folder / sources.EXPORT_FILE).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        (folder / own_folders.EXPORT_FILE).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
 def _is_part_of(export: Path, trace: Path) -> bool:
@@ -88,7 +88,7 @@ def _manifest(analysis: Analysis) -> dict[str, Any]:
     first = analysis.recordings.sources[0]
     return {
         "format": "tracekit-export",
-        "version": sources.FORMAT_VERSIONS["tracekit-export"],
+        "version": own_folders.FORMAT_VERSIONS["tracekit-export"],
         "peak_bandwidth": first.peak_bandwidth,
         "peak_flops": first.peak_flops,
         "window_ns": first.window_ns,

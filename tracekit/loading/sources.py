@@ -1,12 +1,8 @@
 """Which recordings some paths mean. Nothing here imports polars, so that decoding can start first."""
 
-import glob
-import json
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,21 +11,15 @@ from msgspec.structs import asdict, replace
 
 from tracekit import readers
 from tracekit.errors import TracekitError
-from tracekit.loading import kept_try, profiler_outputs, rank_folders, unpacked
-from tracekit.model.manifest import CAPTURE_FILE, CAPTURE_FORMAT, CAPTURE_VERSION
+from tracekit.loading import kept_try, unpacked
+from tracekit.loading.own_folders import EXPORT_FILE, described
+from tracekit.model.manifest import CAPTURE_FILE
 from tracekit.readers.detect import Kind
 
 if TYPE_CHECKING:
     from tracekit.model.schema import Recording
 
-EXPORT_FILE = "export.json"
-FORMAT_VERSIONS = {CAPTURE_FORMAT: CAPTURE_VERSION, "tracekit-export": 1}
 IGNORED = "Ignored "  # Opens what is said of a copy or a stray file, and so of no lost rank.
-_TRACE_SUFFIXES = {".json", ".gz", ".xz", ".zst", ".nsys-rep", ".qdrep", ".qdstrm", ".sqlite"}
-_TRACE_ENDINGS = (".xplane.pb", "results.db", "kernel_trace.csv")
-_OTHER_SUFFIXES = {".csv", ".json", ".pb", ".pftrace", ".hatchet", ".pickle", ".pkl"}
-_FILES_LOOKED_AT = 200
-_DEEPEST = 3  # Levels of folders inside a job's, such as iteration_10/node0/rank3.
 
 
 class Loaded(Struct, frozen=True):
@@ -132,6 +122,8 @@ def find(paths: Sequence[Path], **options: Any) -> list[Source]:
 def _one_for_each_recording(sources: list[Source]) -> list[Source]:
     if len(sources) < 2:
         return sources
+    from tracekit.loading import profiler_outputs
+
     tables = profiler_outputs.with_tables(profiler_outputs.fullest_forms([source.path for source in sources]))
     return [replace(source, tables=tuple(tables[source.path])) for source in sources if source.path in tables]
 
@@ -153,16 +145,12 @@ def one_file(path: Path, flag: str) -> Path:
     return first.path
 
 
-def _natural(path: Path) -> list[str]:
-    return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
-
-
 def _matches(path: Path) -> list[Path]:
     if path.exists() or not set("*?[") & set(str(path)):
         return [path]
-    if found := sorted(map(Path, glob.glob(str(path), recursive=True)), key=_natural):  # noqa: PTH207
-        return found
-    raise TracekitError(f"{path}: no file matches; check the path")
+    from tracekit.loading import trace_search
+
+    return trace_search.matching(path)
 
 
 def _sources(path: Path) -> list[Source]:
@@ -183,79 +171,9 @@ def _sources(path: Path) -> list[Source]:
             return [replace(source, archive=archive) for source in _sources(unpacked.top_of(archive[1]))]
     if not path.is_dir():
         return [Source(path, path.name)]
-    traces = _traces_of_job(path)
-    if not traces:
-        raise TracekitError(f"{path}: {_why_no_trace(path)}")
-    return [Source(file, file.name) for file in traces]
+    from tracekit.loading import trace_search
 
-
-def _visible(folder: Path) -> list[Path]:
-    return [entry for entry in sorted(folder.iterdir(), key=_natural) if not entry.name.startswith(".")]
-
-
-def _traces_in(folder: Path) -> list[Path]:
-    files = [file for file in _visible(folder) if file.is_file()]
-    reports = {file.with_suffix(".sqlite") for file in files if file.suffix in (".nsys-rep", ".qdrep")}
-    return [file for file in files if file not in reports and _may_be_rank(file)]  # `nsys stats` leaves exports.
-
-
-def _traces_of_job(folder: Path, levels: int = _DEEPEST) -> list[Path]:
-    """Those in the folder, or else in its ranks' folders. Inside one of those, a lone folder is looked into too."""
-    traces = _traces_in(folder)
-    if not levels or any(map(readers.looks_like_trace, traces)):
-        return traces
-    inner = profiler_outputs.inner_folders(folder, _folders_in) or _rank_folders(folder)
-    if not inner and levels < _DEEPEST and len(_folders_in(folder)) == 1:
-        inner = _folders_in(folder)
-    return traces + [file for each in inner for file in _traces_of_job(each, levels - 1)]
-
-
-def _folders_in(folder: Path) -> list[Path]:
-    return [entry for entry in _visible(folder) if entry.is_dir()]
-
-
-def _rank_folders(folder: Path) -> list[Path]:
-    """An export is a whole, and no rank of anything."""
-    parts = [folder / name for name in rank_folders.of_one_job([each.name for each in _folders_in(folder)])]
-    return [part for part in parts if not (part / EXPORT_FILE).exists()]
-
-
-def _why_no_trace(folder: Path) -> str:
-    """Other profilers write folders too, and traces may lie further down."""
-    for file in islice(folder.rglob("*"), _FILES_LOOKED_AT):
-        if file.suffix in _OTHER_SUFFIXES and (refusal := readers.of_other_profiler(file)):
-            return f"{file.relative_to(folder)} {refusal}"
-        if (file.suffix in _TRACE_SUFFIXES or file.name.endswith(_TRACE_ENDINGS)) and readers.looks_like_trace(file):
-            job = file.parent.parent if file.parent in _rank_folders(file.parent.parent) else file.parent
-            return f"is a folder with no trace in it; did you mean {job}?"
-    return "is a folder with no trace in it; name a trace, a capture or an export"
-
-
-def _may_be_rank(file: Path) -> bool:
-    """A file that is only named like a trace may be a broken rank, unless it is sound JSON of some other kind."""
-    if file.name.endswith(_TRACE_ENDINGS) or readers.looks_like_trace(file):
-        return True
-    return file.suffix in _TRACE_SUFFIXES and ("rank" in file.name.lower() or not _small_json(file))
-
-
-def _small_json(file: Path) -> object:
-    try:
-        with file.open("rb") as stream:
-            return json.loads(stream.read(1 << 24))
-    except (OSError, ValueError, RecursionError):
-        return None
-
-
-def described(file: Path) -> dict[str, Any] | None:
-    """What a folder's manifest says, if it is one of tracekit's."""
-    content = _small_json(file)
-    if not isinstance(content, dict) or (newest := FORMAT_VERSIONS.get(str(content.get("format")))) is None:
-        return None
-    if content.get("version") not in range(1, newest + 1):
-        raise TracekitError(
-            f"{file}: has version {content.get('version')}; this tracekit reads up to {newest}: upgrade it"
-        )
-    return content
+    return [Source(file, file.name) for file in trace_search.in_folder(path)]
 
 
 def _member(folder: Path, name: object) -> Path:

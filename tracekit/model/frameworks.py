@@ -1,7 +1,12 @@
-"""What a program is written with, which decides the words and the code of its advice."""
+"""What a program is written with, which decides the words and the code of its advice.
 
-from dataclasses import dataclass
+The hook in the user's Python imports this, so it needs only the standard library.
+"""
+
 from enum import Enum
+from typing import NamedTuple
+
+ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"  # The op in which a parameter's gradient arrives.
 
 
 class Framework(Enum):
@@ -32,7 +37,6 @@ class Framework(Enum):
         return self.writes_pytorch and self is not Framework.GENERATE
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(NamedTuple):
     framework: Framework = Framework.PYTORCH
     on_amd: bool = False

@@ -6,6 +6,8 @@ import polars as pl
 
 from tracekit.model import schema
 
+# Its words for kinds of memory, as `schema.MEMORY` has them.
+CUPTI_MEMORY = {kind: kind for kind in ("pageable", "pinned", "device", "managed")} | {"array": "device"}
 _SUFFIX = r", (?:(?:stashed )?seq|op_id|sizes|input_op_ids) ?= ?[\[\d-].*$"
 _OF_XLA = r"^(?:TSL:)?(Xla[A-Z]\w*|Thunk):#(.*)#$"
 

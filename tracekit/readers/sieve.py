@@ -5,6 +5,7 @@
 
 What overlaps the window and its margins is kept, as an open range does. So is the earliest event of each kind, from
 which the analysis knows where the trace starts, what ran in it, and which launch loaded a kernel; and the latest.
+Readers also keep every `ACCUMULATE_GRAD`, as their counts give the model's parameters.
 Whether the margins were enough is for `analysis/timeline/excerpts.py` to say.
 """
 
@@ -17,7 +18,6 @@ from numpy.typing import NDArray
 from tracekit.model.excerpt import Excerpt
 
 MARGIN_NS = 10**9
-GRADIENT = "torch::autograd::AccumulateGrad"  # Readers keep all of these: their counts give the model's parameters.
 _NO_TIME = -(2**63)
 _PRIME = 1_000_003
 

@@ -7,7 +7,6 @@ fails to deliver, for any reason, is computed by the caller instead, so errors a
 Why no library's pool: `multiprocessing` runs a script with no guard again, and loky adds an eighth to a large report.
 """
 
-import gc
 import os
 import pickle
 import subprocess
@@ -21,7 +20,7 @@ from itertools import chain, cycle, islice
 from queue import SimpleQueue
 from typing import IO, TypeVar
 
-from tracekit.system import fork
+from tracekit.system import fork, memory
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -155,7 +154,7 @@ def _result(worker: Worker, function: Callable[[Job], Result], job: Job) -> Resu
 
 def _serve(orders: IO[bytes], pipe: IO[bytes]) -> None:
     sys.stdout = sys.stderr
-    gc.set_threshold(200_000)  # Imports and decoding make many objects and few cycles.
+    memory.tune()
     results: SimpleQueue[bytes] = SimpleQueue()
 
     def send() -> None:  # On its own thread, so that a full pipe does not hold up the work.

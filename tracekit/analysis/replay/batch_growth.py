@@ -23,10 +23,11 @@ from tracekit.analysis.traffic import matmul_shapes
 from tracekit.analysis.traffic.matmul_shapes import MatmulShape
 from tracekit.analysis.traffic.model import Tensor
 from tracekit.hardware.dtypes import ITEMSIZE
+from tracekit.model.frameworks import ACCUMULATE_GRAD
 
 Shape = tuple[int, ...]  # Sorted and without ones, so that it is the same for a transpose.
 Axis = Literal["m", "n", "k", "batch"]
-_WEIGHT_POSITIONS = {"torch::autograd::AccumulateGrad": 0, "aten::embedding": 0, "aten::linear": 1}
+_WEIGHT_POSITIONS = {ACCUMULATE_GRAD: 0, "aten::embedding": 0, "aten::linear": 1}
 _COMMON_LEADING_SIZE = 0.1  # Of the elements of a forward pass.
 _BLOCK_SLACK_BYTES, _SMALL_BLOCK_SLACK_BYTES = 2**20, 512  # By which PyTorch's allocator may round a tensor up.
 

@@ -39,7 +39,7 @@ def find(sequence: LaunchSequence) -> pl.DataFrame:
 
 
 def _keys(sequence: LaunchSequence) -> Iterator[Ints]:
-    yield sequence.shapes
+    yield sequence.shapes()
     yield sequence.names
     with_stalls = np.pad(2 * sequence.names + sequence.stalled, (_IN_A_ROW - 1, 0), "wrap")
     yield distinct(mix(*(with_stalls[nth : nth + len(sequence)] for nth in range(_IN_A_ROW))))[1]

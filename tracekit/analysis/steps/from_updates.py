@@ -24,7 +24,7 @@ def find(sequence: LaunchSequence) -> pl.DataFrame | None:
         return np.add.reduceat(values[: ends[-1]], np.append(0, ends[:-1]))
 
     # Each optimizer has its own parameters, and so its own kernels or grids. Its first update also makes its state.
-    optimizers = of_pieces(np.where(in_optimizer, mix(sequence.shapes + 1).view(np.int64), 0))
+    optimizers = of_pieces(np.where(in_optimizer, mix(sequence.shapes() + 1).view(np.int64), 0))
     parts, other_step = alternation.parts_by_label(optimizers), None
     if parts == 1:
         parts = alternation.parts_by_size(np.diff(ends, prepend=0), of_pieces(sequence.work_ns))

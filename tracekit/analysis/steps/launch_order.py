@@ -7,6 +7,7 @@ from tracekit.analysis.columns import is_among, is_known
 from tracekit.analysis.frames import DURATION, ints, ordered, rows_where
 from tracekit.analysis.intervals import Ints, running_sums, sorted_distinct
 from tracekit.analysis.timeline import Timeline
+from tracekit.model import schema
 
 _COLUMNS = ["name", "like", "process", "at", "owner_at", "launch_ns", "launched_ns"]
 
@@ -36,7 +37,7 @@ class LaunchOrder:
             )
         self.launches = ordered(launches, "owner_at", ["at"])
         self.at = ints(self.launches, "owner_at")
-        self.processes: list[int] = self.launches.select(pl.col("process").unique().sort())["process"].to_list()
+        self.processes: list[int] = schema.distinct(self.launches, "process").sort().to_list()
         self.width_ns = timeline.links.threads.width_ns
         self._own_at = self.at if launches["at"].equals(launches["owner_at"]) else np.sort(ints(launches, "at"))
 

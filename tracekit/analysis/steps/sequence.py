@@ -49,7 +49,6 @@ class LaunchSequence:
     def pause_after_ns(self) -> Ints:
         return np.append(ints(self.launches, "launch_ns")[1:] - self._resumed_ns[:-1], 0)
 
-    @cached_property
     def shapes(self) -> Ints:
         """A number for each launch, by its kernel and grid. A graph is told from others by its size."""
         grids = hashed(self._timeline.alike["name", "grid_x", "grid_y"])

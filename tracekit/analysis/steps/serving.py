@@ -11,12 +11,12 @@ import polars as pl
 from tracekit.analysis.steps import step_rows
 
 # Requests, then tokens, of each kind. Detailed annotations put `sq` before the tokens and more figures after them.
-_VLLM = re.compile(r"execute_(?:\d+_)?context_(\d{1,9})\((?:sq)?(\d{1,9})\w*\)_generation_(\d{1,9})\((?:sq)?(\d{1,9})")
-_VLLM_BY_REQUESTS = re.compile(r"execute_new_(\d{1,9})_cached_(\d{1,9})$")
-_TENSORRT_LLM = re.compile(
+_VLLM = r"execute_(?:\d+_)?context_(\d{1,9})\((?:sq)?(\d{1,9})\w*\)_generation_(\d{1,9})\((?:sq)?(\d{1,9})"
+_VLLM_BY_REQUESTS = r"execute_new_(\d{1,9})_cached_(\d{1,9})$"
+_TENSORRT_LLM = (
     r"\[Executor\] _forward_step(?: \d+)?: (\d{1,9}) ctx reqs, (?:(\d{1,9}) ctx tokens, )?(\d{1,9}) gen reqs"
 )
-_SGLANG = re.compile(r"step\[(\w+) bs=(\d{1,9})(?:.*? toks=(\d{1,9}))?")
+_SGLANG = r"step\[(\w+) bs=(\d{1,9})(?:.*? toks=(\d{1,9}))?"
 _MOST_DRAFTS = 16  # Passes in a round.
 
 
@@ -54,16 +54,16 @@ def parse(name: str) -> Batch | None:
     """None for any other range, and for a step with no request in it."""
     if not name.startswith(("execute_", "[Executor]", "step[")):
         return None
-    if found := _VLLM.match(name):
+    if found := re.match(_VLLM, name):
         prefills, prefill_tokens, decodes, decode_tokens = map(int, found.groups())
         return _batch(prefills, decodes, prefill_tokens + decode_tokens)
-    if found := _VLLM_BY_REQUESTS.match(name):
+    if found := re.match(_VLLM_BY_REQUESTS, name):
         return _batch(int(found[1]), int(found[2]), None)
-    if found := _TENSORRT_LLM.match(name):
+    if found := re.match(_TENSORRT_LLM, name):
         prefills, decodes = int(found[1]), int(found[3])
         # It does not say how many tokens a generating request has, which speculation makes several.
         return _batch(prefills, decodes, int(found[2]) if found[2] and not decodes else None)
-    if (found := _SGLANG.match(name)) and found[1] in _SGLANG_MODES:
+    if (found := re.match(_SGLANG, name)) and found[1] in _SGLANG_MODES:
         stage, role = _SGLANG_MODES[found[1]]
         one_each = int(found[2]) if role is _Role.DECODE else None
         return Batch(stage, int(found[2]), int(found[3]) if found[3] else one_each)
@@ -89,7 +89,7 @@ def rounds(passes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _role(name: str) -> _Role:
-    found = _SGLANG.match(name)
+    found = re.match(_SGLANG, name)
     return _SGLANG_MODES[found[1]][1] if found else _Role.PLAIN
 
 

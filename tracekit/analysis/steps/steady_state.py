@@ -70,7 +70,8 @@ def _backlog_end(timeline: Timeline, steps: pl.DataFrame) -> pl.Series:
     ends: list[int | None] = [None] * len(steps)
     firsts = steps.with_row_index("row").unique("lane", keep="first").drop_nulls("gpu_end_ns")
     for (process,), own in firsts.partition_by("process", as_dict=True).items():
-        ops = timeline.links.gpu_ops.select("process", "launch_ns", "end_ns").filter(process=process).drop_nulls()
+        ops = timeline.links.gpu_ops.select("process", "launch_ns", "end_ns")
+        ops = ops.filter(pl.col("launch_ns") < own["start_ns"].max(), process=process)
         launches_ns, ends_ns = ints(ops, "launch_ns"), ints(ops, "end_ns")
         backlog = timeline.backlog_of(process)
         left_over_ns = np.append(backlog.ends["end_ns"], backlog.waits.ends)

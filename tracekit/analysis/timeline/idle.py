@@ -10,8 +10,9 @@ launching thread was doing. For the rest of the gap the op is queued, and the ca
 Either part may be empty. Where the thread does several things in turn, the starved part is split into pieces.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -101,7 +102,7 @@ def _explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activ
     charges = _charges(pieces, chargeable, links, stalls)
     charged = _split_off_stalls(pieces, charges)
     is_left = pieces.start_ns < pieces.end_ns
-    columns = zip(charged, pieces, waiting, strict=True)
+    columns: Iterator[Any] = zip(charged, pieces, waiting, strict=True)
     pieces = _Pieces(*(np.concatenate([first, rest[is_left], last]) for first, rest, last in columns))
 
     stall = np.full(len(pieces.cause), -1, np.int32)

@@ -4,7 +4,7 @@ The starts and ends of ranges cut the threads' axis into segments. Events are su
 covers a run of segments, and its total is a difference of two running sums.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 
 import numpy as np
@@ -28,8 +28,9 @@ from tracekit.analysis.traffic.distinct_launches import distinct_rows
 from tracekit.model.tables.column_groups import IDLE_CAUSES
 
 _NONE = np.iinfo(np.int64).min
+_ALL = slice(None)
 _KEYS = ["kind", "name", "op", "api", "gpu"]
-_ROWS_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 131_072
 _LONG_RUN = 16  # Of rows of one group, which are quicker to sum among themselves first.
 _MAXIMA = {
     "max_queue_ns": pl.col("queue_ns"),
@@ -101,9 +102,11 @@ class _Totals:
     def add_zeros(self, names: Iterable[str]) -> None:
         self.columns |= {name: np.zeros(self._groups, np.int64) for name in names}
 
-    def add(self, group: Ints, figures: Mapping[str, Ints]) -> None:
+    def add(self, group: Ints, figures: Mapping[str, Ints], rows: Ints | slice = _ALL) -> None:
+        """Those `rows` of each figure, which have a `group` each."""
         runs = run_starts(group)
-        for name, values in figures.items():
+        for name, figure in figures.items():
+            values = figure[rows]
             is_maximum = name in _MAXIMA
             if name not in self.columns:
                 self.columns[name] = np.full(self._groups, _NONE) if is_maximum else np.zeros(self._groups, np.int64)
@@ -124,16 +127,16 @@ class Rollup:
 
         stalls = timeline.stalls_with_cost
         costs = {name: filled(stalls[name], 0).to_numpy() for name in ("host_wait_ns", "idle_caused_ns")}
-        self._add_by_segment(stalls, {"stalls": np.ones(len(stalls), np.int64), **costs})
+        for rows, segment in self._in_segments(stalls):
+            self._segments.add(segment, {"stalls": np.ones(len(stalls), np.int64), **costs}, rows)
 
         idle_ns, cause = ints(timeline.idle, DURATION), timeline.idle["cause"].to_physical().to_numpy()
-        placed = timeline.idle["at", "owner_at"]
-        self._add_by_segment(placed, {"idle_ns": idle_ns})
-        self._segments.add_zeros(IDLE_COLUMNS)
-        for code, name in enumerate(IDLE_COLUMNS):
-            rows = np.flatnonzero(cause == code)
-            if len(rows):
-                self._add_by_segment(placed[rows], {name: idle_ns[rows]})
+        self._segments.add_zeros(["idle_ns", *IDLE_COLUMNS])
+        for rows, segment in self._in_segments(timeline.idle):
+            self._segments.add(segment, {"idle_ns": idle_ns}, rows)
+            for code, name in enumerate(IDLE_COLUMNS):
+                if (of_cause := cause[rows] == code).any():
+                    self._segments.add(segment[of_cause], {name: idle_ns[rows][of_cause]})
 
     def _add_gpu_ops(self, ops: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
         """One pass gives the sums by segment, and by everything that any table groups by."""
@@ -148,7 +151,9 @@ class Rollup:
         def add(some: pl.DataFrame, launches: Mapping[str, Ints]) -> None:
             like = ints(some, "like")
             totals.add(group_of_like[like], launches)
-            self._add_by_segment(some, {**launches, **{name: values.take(like) for name, values in work.items()}})
+            for rows, segment in self._in_segments(some):
+                self._segments.add(segment, launches, rows)
+                self._segments.add(segment, work, like[rows])
 
         some, *others = (ops.slice(start, _ROWS_AT_ONCE) for start in range(0, max(len(ops), 1), _ROWS_AT_ONCE))
         launches = _arrays(some, launch_figures)
@@ -161,13 +166,12 @@ class Rollup:
         is_used = np.bincount(group_of_like, count, minlength=len(examples)) > 0
         return keys[examples].hstack(_with_nulls(totals.columns)).filter(is_used)
 
-    def _add_by_segment(self, events: pl.DataFrame, figures: Mapping[str, Ints]) -> None:
-        """An autograd thread's events count on their own thread, and again on its owner."""
+    def _in_segments(self, events: pl.DataFrame) -> Iterator[tuple[Ints | slice, Ints]]:
+        """Rows, and the segment of each. An autograd thread's events come a second time, on its owner."""
         at, owner_at = ints(events, "at"), ints(events, "owner_at")
-        self._segments.add(count_at_or_before(self._edges, at), figures)
+        yield _ALL, count_at_or_before(self._edges, at)
         if len(lent := np.flatnonzero(at != owner_at)):
-            on_owner = {name: values[lent] for name, values in figures.items()}
-            self._segments.add(count_at_or_before(self._edges, owner_at[lent]), on_owner)
+            yield lent, count_at_or_before(self._edges, owner_at[lent])
 
     def by(self, *keys: str, kind: str | None = None) -> pl.DataFrame:
         """Sums over GPU ops."""

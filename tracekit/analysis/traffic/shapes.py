@@ -13,6 +13,7 @@ from tracekit.analysis.frames import ints, per_name
 from tracekit.analysis.intervals import Ints
 from tracekit.analysis.traffic import operators
 from tracekit.analysis.traffic.distinct_launches import Launches, distinct, mix
+from tracekit.model.frameworks import ACCUMULATE_GRAD
 
 _LOOK_AHEAD = 3  # How many launching operators later an output is looked for.
 _LIBRARY_DEPTH = 3
@@ -77,7 +78,7 @@ def _needs_output(op: str) -> bool:
 
 def _parameters(spans: pl.DataFrame) -> Counter[tuple[int, ...]]:
     counts: Counter[tuple[int, ...]] = Counter()
-    arrivals = spans.select("name", "inputs").filter(name="torch::autograd::AccumulateGrad")["inputs"].drop_nulls()
+    arrivals = spans.select("name", "inputs").filter(name=ACCUMULATE_GRAD)["inputs"].drop_nulls()
     for text, count in arrivals.value_counts().rows():
         counts.update(dict.fromkeys(_shapes(text)[:1], count))
     return counts

@@ -9,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracekit.model import schema
+from tracekit.model.frameworks import ACCUMULATE_GRAD
 from tracekit.readers.frames import table
 from tracekit.readers.kineto import header, launch_arguments, signature
 from tracekit.readers.kineto.decode import ALLOCATION_NUMBERS, Columns, decode_event
-from tracekit.readers.sieve import GRADIENT, Sieve
+from tracekit.readers.sieve import Sieve
 
 _TEXT = ("name", "inputs", "collective", "group", "members", "caller")
 _NOT_IN_SIGNATURE = ("kind", "start_ns", "end_ns", "instruction")
@@ -58,7 +59,7 @@ class Events:
                     self.pid_labels.add(event.pid)
                 self._rows.append(signature.describe(event))
                 self._has_role.append(self._rows[-1]["role"] is not None)
-                if event.name == GRADIENT:
+                if event.name == ACCUMULATE_GRAD:
                     self._gradients.append(self._codes[text])
         if len(self._rows) > 20_000:
             self._store_rows()

@@ -7,10 +7,9 @@ which is kept once and numbered, so that whatever follows costs nothing per even
 import re
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, field
 
 from tracekit.errors import TracekitError
 from tracekit.readers.kineto import pieces, repair
@@ -113,8 +112,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     args: Args | list[Raw] | str | None = None
 
 
-@dataclass
-class Columns:
+class Columns(msgspec.Struct):
     signatures: list[bytes] = field(default_factory=list)
     codes: "array[int]" = field(default_factory=lambda: array("I"))
     # ts, dur and correlation (for an op, sequence number) of each event, as the trace spells them, with NULs between.

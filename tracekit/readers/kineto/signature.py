@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from tracekit.hardware.dtypes import ITEMSIZE, dtype_of
+from tracekit.readers.frames import CUPTI_MEMORY
 from tracekit.readers.kineto.decode import ABSENT, MEMORY_EVENT, NOT_JSON, Args, Event
 
 # Capitals are from 2021 and 2022. Any other category is not work, or is of no use to us.
@@ -43,7 +44,6 @@ GPU_ROLES = ["kernel", "copy", "memset"]
 _COPY = re.compile(r"Memcpy ([HDAP])to([HDAP])(?: \(([A-Za-z]+)[\w ]{0,9} -> ([A-Za-z]+))?")
 _HIP_COPIES = {"CopyHostToDevice": "HtoD", "CopyDeviceToHost": "DtoH", "CopyDeviceToDevice": "DtoD"}
 _HIP_COPY_KINDS = {1: "HtoD", 2: "DtoH"}
-_MEMORIES = {"pageable": "pageable", "pinned": "pinned", "device": "device", "array": "device", "managed": "managed"}
 _UNESCAPE = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _WINDOWS_PATH = re.compile(r"^(?:[A-Za-z]:[\b\f\n\r\t].*|[^\b\f\n\r\t]*+.*\.py(?=\(\d+\)))", re.DOTALL)
 
@@ -151,7 +151,7 @@ def _copy(name: str, args: Args) -> dict[str, Any]:
     direction = "PtoP" if "P" in ends else "to".join(ends)
     # ROCm says only "Host", which may be pageable or pinned.
     source, target = (
-        _MEMORIES.get(str(memory).lower(), None if end == "H" else "device")
+        CUPTI_MEMORY.get(str(memory).lower(), None if end == "H" else "device")
         for end, memory in zip(ends, match.group(3, 4), strict=True)
     )
     return {"direction": direction, "source_memory": source, "target_memory": target}

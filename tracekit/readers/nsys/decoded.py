@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tracekit.readers.sieve import GRADIENT, Sieve
+from tracekit.model.frameworks import ACCUMULATE_GRAD
+from tracekit.readers.sieve import Sieve
 
 NULL = -(2**63)  # In a column, a value that the report lacks.
 Column = NDArray[np.signedinteger[Any]]
@@ -139,7 +140,7 @@ def sieved(part: Events, sieve: Sieve | None) -> Events:
         sieve.notice(table["start"], table["end"])
     texts = "".join(part.texts).split("\0")[:-1]
     # A payload may state a communicator's size, which is done once.
-    wanted = {"nvtx": np.array([bool(part.payloads) or text.startswith(GRADIENT) for text in texts], np.bool_)}
+    wanted = {"nvtx": np.array([bool(part.payloads) or text.startswith(ACCUMULATE_GRAD) for text in texts], np.bool_)}
     for name, table in part.tables.items():
         kind = [table[column] for column in _OF_A_KIND if column in table]
         kept = sieve.keeps(name, table["start"], table["end"], kind, wanted.get(name))

@@ -8,7 +8,7 @@ import polars as pl
 
 from tracekit.hardware import peaks
 from tracekit.model import profilers, schema
-from tracekit.readers.frames import table
+from tracekit.readers.frames import CUPTI_MEMORY, table
 from tracekit.readers.xla import host, instructions
 from tracekit.readers.xla.profile import NO_CORRELATION, Profile, Signature
 
@@ -22,7 +22,6 @@ _HOST_SIGNATURE: schema.Schema = {
     **dict.fromkeys(("thread", "device", "bytes", "address", "allocated_bytes"), pl.Int64),
 }
 _DIRECTION = re.compile(r"(?:Memcpy|Copy|MEMORY_COPY_)([HDP])(?:ost|evice|OST|EVICE)?(?:2|To|_TO_)([HDP])")
-_MEMORIES = {"pageable": "pageable", "pinned": "pinned", "device": "device", "array": "device", "managed": "managed"}
 _OF_TENSORFLOW = ("EagerExecute", "ExecutorState::Process", "SessionRun")
 
 
@@ -122,8 +121,8 @@ def _copy(name: str, details: dict[str, str]) -> dict[str, Any]:
         "name": f"Memcpy {direction}" if direction else "Memcpy",
         "direction": direction,
         "bytes": _number(details.get("size", details.get("num_bytes"))) or None,  # ROCm writes 0 for unknown.
-        "source_memory": _MEMORIES.get(details.get("kind_src", "")),
-        "target_memory": _MEMORIES.get(details.get("kind_dst", "")),
+        "source_memory": CUPTI_MEMORY.get(details.get("kind_src", "")),
+        "target_memory": CUPTI_MEMORY.get(details.get("kind_dst", "")),
     }
 
 

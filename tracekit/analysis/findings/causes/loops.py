@@ -25,6 +25,7 @@ from tracekit.analysis.replay.step_graph import StepGraph
 from tracekit.analysis.traffic.matmul_shapes import tensors_of
 from tracekit.hardware.efficiency import ATTAINABLE_FLOPS
 from tracekit.model import units
+from tracekit.model.frameworks import ACCUMULATE_GRAD
 
 _FEWEST_EXPERTS, _FEWEST_TURNS = 4, 8
 _FEWEST_SHAPES = 3  # Of a model's parameters.
@@ -135,7 +136,7 @@ def _batches(step: Inspection) -> set[int]:
 def _works_on_parameters(loop: _Loop) -> bool:
     """The gradients that autograd stores have the parameters' shapes."""
     shapes = max(loop.shapes, key=len)
-    gradients = loop.step.spans.named(r"torch::autograd::AccumulateGrad$")["inputs"].unique()
+    gradients = loop.step.spans.named(f"{ACCUMULATE_GRAD}$")["inputs"].unique()
     of_parameters = {tensors[0].dims for tensors in map(tensors_of, gradients) if tensors}
     return len(shapes & of_parameters) >= min(_FEWEST_SHAPES, max(len(of_parameters), 1))
 

@@ -9,6 +9,7 @@ from tracekit.analysis.findings.proposal import Proposal
 from tracekit.analysis.frames import intervals_of, ints
 from tracekit.analysis.intervals import Ints, covered
 from tracekit.model import units
+from tracekit.model.frameworks import ACCUMULATE_GRAD
 
 
 def gradient_sync(step: Inspection) -> Iterator[Proposal]:
@@ -19,7 +20,7 @@ def gradient_sync(step: Inspection) -> Iterator[Proposal]:
     reduces = nodes.in_backward & nodes.where(collective="all_reduce")
     if not reduces.any():
         return
-    reduces &= step.inside(step.spans.named(r"autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"))
+    reduces &= step.inside(step.spans.named(f"autograd::engine::evaluate_function: {ACCUMULATE_GRAD}"))
     updates = np.flatnonzero(nodes.where(phase="optimizer") & nodes.is_kernel)
     if not reduces.any() or not len(updates):
         return
