@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import trace_path
 
+from tracekit.analysis.kernels import category_rules
 from tracekit.analysis.kernels.classifier import category, origin
 from tracekit.analysis.kernels.names import canonical, short_name
 from tracekit.readers import read
@@ -145,3 +148,7 @@ CATEGORIES = {
 def test_categories_of_state_space_models_and_of_xla():
     expected = {name: kind for kind, names in CATEGORIES.items() for name in names}
     assert {name: category(name) for name in expected} == expected
+
+
+def test_rules_for_names_in_lower_case_have_no_capitals():
+    assert not [pattern for _, pattern in category_rules.BY_NAME if re.search(r"(?<!\\)[A-Z]", pattern)]

@@ -121,7 +121,7 @@ def notices(gpus: pl.DataFrame, peak_bandwidth: float | None, peak_flops: float 
 def named(text: str) -> Model:
     """The GPU that a user means by a name, or by the end of one, such as `4090`."""
     key = _key(_USUAL.get(_key(text), text))
-    if exact := [model for model in _models() if _key(model.name) == key]:
+    if exact := _models_called(key):
         return exact[0]
     if unknown := [row["device"] for row in _rows() if _key(row["device"]) == key]:
         raise TracekitError(f"the peaks of the {unknown[0]} are not known; name another GPU")
@@ -144,8 +144,7 @@ def model_of(gpu: Mapping[str, Any]) -> Model | None:
         memory_bytes = gpu.get("memory_bytes")
         return model.sms != gpu["sms"], abs((model.memory_bytes or 0) - memory_bytes) if memory_bytes else 0
 
-    key = _key(_MIG.sub("", gpu["name"] or ""))
-    return min((model for model in _models() if _key(model.name) == key), key=mismatch, default=None)
+    return min(_models_called(_key(_MIG.sub("", gpu["name"] or ""))), key=mismatch, default=None)
 
 
 def name_by_specs(arch: str, sms: int, boost_mhz: float, bytes_s: float) -> str | None:
@@ -216,6 +215,12 @@ def _rows() -> list[dict[str, str]]:
 @cache
 def _models() -> list[Model]:
     return [model for row in _rows() if row["sms"] for model in _of_row(row)]
+
+
+@cache
+def _models_called(key: str) -> list[Model]:
+    rows = [row for row in _rows() if row["sms"] and key in map(_key, row["device"].split("|"))]
+    return [model for row in rows for model in _of_row(row) if _key(model.name) == key]
 
 
 def _of_row(row: Mapping[str, str]) -> Iterator[Model]:

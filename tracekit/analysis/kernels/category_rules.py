@@ -55,9 +55,9 @@ COLLECTIVE_WORDS = {
     "scatter": "scatter",
 }
 
-# Searched without regard to case in the function's name and its short name, which has what only a template tells.
+# Searched in the function's name and its short name, which has what only a template tells. Both are in lower case.
 BY_NAME = (
-    ("optimizer", r"^multi_tensor_apply|(?<![a-z])(adamw?|lamb|sgd)(?![a-z])|kOptimizer|lpnorm_cleanup"),
+    ("optimizer", r"^multi_tensor_apply|(?<![a-z])(adamw?|lamb|sgd)(?![a-z])|koptimizer|lpnorm_cleanup"),
     # Inductor lists the ops that it fused, and its prefix says how the kernel loops.
     ("attention", r"^triton_tem_\w*(flex_attention|flex_decoding)"),
     ("convolution", r"^triton_tem_\w*convolution"),
@@ -78,34 +78,34 @@ BY_NAME = (
     ),
     (
         "attention",
-        r"flash|fmha|attn|attention|sdpa|dot_do_o|convert_dq|Batch(Prefill|Decode)|MergeStates|(?<![a-z])mla(?![a-z])"
+        r"flash|fmha|attn|attention|sdpa|dot_do_o|convert_dq|batch(prefill|decode)|mergestates|(?<![a-z])mla(?![a-z])"
         r"|^_(fwd|bwd)_(grouped_)?kernel",
     ),
     (
         "layout",
-        r"nchwToNhwc|nhwcToNchw|AddPadding|transpose|tensorTransform|^convertTensor|CatArray|permute|split_with_sizes"
+        r"nchwtonhwc|nhwctonchw|addpadding|transpose|tensortransform|^converttensor|catarray|permute|split_with_sizes"
         r"|chunk_cat|^memcpy|_pad\dd|^roll_|^flip|direct_copy\S* strided"
         r"|^(loop|input|wrapped)_(concatenate|copy|pad|(dynamic_(update_)?)?slice)(_fusion|_\d|\b)",
     ),
     (
         "convolution",
-        r"fprop|dgrad|wgrad|conv(?!ert)|winograd|scudnn|^fft\dd_|computeOffsets|computeBOffsets|igemm_(fwd|bwd|wrw)"
+        r"fprop|dgrad|wgrad|conv(?!ert)|winograd|scudnn|^fft\dd_|computeoffsets|computeboffsets|igemm_(fwd|bwd|wrw)"
         r"|im2col|col2im|flip_filter|init_device_workspace",
     ),
     (
         "matmul",
-        r"gem[mv]|nvjet|matmul|^Cijk_|^bmm_|splitK|dot_kernel|marlin|machete|fused_moe_kernel|wvSpl|scaled_mm|grouped_mm"
+        r"gem[mv]|nvjet|matmul|^cijk_|^bmm_|splitk|dot_kernel|marlin|machete|fused_moe_kernel|wvspl|scaled_mm|grouped_mm"
         r"|^mul_mat",
     ),
     ("softmax", r"softmax"),
     (
         "norm",
-        r"(layer|rms|batch|group|instance|qk|weight|l2)_?norm|^bn_[fb]w|GammaBeta|RowwiseMoments|^ln_[fb]wd"
-        r"|Compute(InternalGradients|(Backward)?FusedParams)|cuComputeGrad|cuComputePartGrad",
+        r"(layer|rms|batch|group|instance|qk|weight|l2)_?norm|^bn_[fb]w|gammabeta|rowwisemoments|^ln_[fb]wd"
+        r"|compute(internalgradients|(backward)?fusedparams)|cucomputegrad|cucomputepartgrad",
     ),
     ("loss", r"nll_loss|cross_entropy|ctc_loss|mse_|margin_loss"),
     ("quantization", r"quant|fp8\w*_to_|_to_h?fp8|qparam"),
-    ("sort", r"sort|topk|routing|moe_align|bitmatrix|unique|DeviceSelect|DeviceCompact|DeviceRle|sampling"),
+    ("sort", r"sort|topk|routing|moe_align|bitmatrix|unique|deviceselect|devicecompact|devicerle|sampling"),
     (
         "indexing",
         r"index(?!\w* arange)|indices|gather|scatter|embedding(?<!rotary_embedding)|^compute_grad_weight|krn_partial"
@@ -115,7 +115,7 @@ BY_NAME = (
     ("reduction", r"reduce|scan|cumsum|cdist|pdist|histogram|welford|argmax|(?<![a-z])sum(?![a-z])"),
     (
         "elementwise",
-        r"elementwise|dropout|act_and_mul|gelu|silu|swiglu|relu|rotary|rope|triu|tril|fill|^add_|axpy|^scal_|OpTensor"
+        r"elementwise|dropout|act_and_mul|gelu|silu|swiglu|relu|rotary|rope|triu|tril|fill|^add_|axpy|^scal_|optensor"
         r"|^loop_\w*fusion|^wrapped_",
     ),
 )

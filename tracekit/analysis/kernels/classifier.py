@@ -120,7 +120,7 @@ class KernelClass:
     def category(self) -> str:
         if self.collective:
             return "communication"
-        return _first(category_rules.BY_NAME, self._words, re.IGNORECASE) or "other"
+        return _first(category_rules.BY_NAME, self._words.lower()) or "other"
 
     @cached_property
     def library_dtype(self) -> str | None:
@@ -248,5 +248,5 @@ def origin(name: str, api: str | None = None, op: str | None = None) -> str:
     return "Triton" if name.isidentifier() and _TRITON_LAUNCH.match(api) else "other"
 
 
-def _first(rules: Sequence[tuple[str, str]], text: str, flags: int = 0) -> str | None:
-    return next((meaning for meaning, pattern in rules if re.search(pattern, text, flags)), None)
+def _first(rules: Sequence[tuple[str, str]], text: str) -> str | None:
+    return next((meaning for meaning, pattern in rules if re.search(pattern, text)), None)

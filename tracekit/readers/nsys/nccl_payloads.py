@@ -20,8 +20,6 @@ _FRAME = struct.Struct("<qqi4x")  # String ids of the function and the file, and
 
 
 def fill(recording: schema.Recording, events: pl.DataFrame, payloads: list[Payload], context: Context) -> None:
-    if not payloads:
-        return
     types = {"start_ns": pl.Int64, "globalTid": pl.Int64, "schema": pl.Int64, "data": pl.Binary}
     events = events.join(pl.DataFrame(payloads, schema=types, orient="row"), on=["start_ns", "globalTid"])
     recording.collectives = _collectives(events.filter(domain="NCCL"), recording, context)

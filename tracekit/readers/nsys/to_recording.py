@@ -10,7 +10,7 @@ from tracekit.errors import TracekitError
 from tracekit.model import profilers, schema
 from tracekit.model.manifest import NOTES_PREFIX
 from tracekit.readers import frames
-from tracekit.readers.nsys import nccl_payloads, notices, nvtx_spans
+from tracekit.readers.nsys import notices, nvtx_spans
 from tracekit.readers.nsys.decoded import COLUMNS, NULL, Context, Events, Gpu, process_of, text, thread_of
 
 _DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoD", 4: "DtoH", 5: "DtoD", 6: "DtoD", 7: "DtoD", 8: "DtoD", 9: "HtoH"}
@@ -36,7 +36,10 @@ def recording(events: Events, context: Context) -> schema.Recording:
     events.texts.clear()
     nvtx = nvtx.with_columns(text=texts.zip_with(texts != "", registered))
     nvtx = nvtx_spans.fill(result, nvtx, context)
-    nccl_payloads.fill(result, nvtx, events.payloads, context)
+    if events.payloads:
+        from tracekit.readers.nsys import nccl_payloads
+
+        nccl_payloads.fill(result, nvtx, events.payloads, context)
     result.threads = _threads([calls, nvtx], context)
     result.gpus = _gpus(result.gpu_ops, context)
     notices.fill(result, events.notices)
