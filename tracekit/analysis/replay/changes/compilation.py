@@ -183,10 +183,8 @@ class Compile(Change):
         largest = np.repeat(np.fmax.reduceat(elements, starts), np.diff(starts, append=len(members)))
         # A cast of a weight is small too, but has a matmul of its own to feed.
         minor = np.isnan(elements) | ((elements * _MINOR <= largest) & ~self._casts[members])
-        _, kernels = np.unique(
-            np.stack([chain, np.nan_to_num(np.where(minor, largest, elements))]), axis=1, return_inverse=True
-        )
-        return kernels.ravel()
+        sizes, nth_size = np.unique(np.nan_to_num(np.where(minor, largest, elements)), return_inverse=True)
+        return np.unique(chain * len(sizes) + nth_size, return_inverse=True)[1]
 
     @cached_property
     def _casts(self) -> Bools:
