@@ -12,7 +12,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
+from types import CodeType, TracebackType
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,8 @@ import torch
 from tracekit.capture.inside.patching import Function, around
 from tracekit.trial import messages
 from tracekit.trial.inside import places
-from tracekit.trial.messages import Crashed, Facts, Message, Waiting
+from tracekit.trial.messages import Crashed, Facts, Message, Place, Waiting
+from tracekit.trial.user_code import is_users
 
 _FLUSH_EVERY_S = 0.1
 _QUIET_S = 1
@@ -118,17 +119,29 @@ class Channel:
             if not _is_locked(self.folder / messages.ORDER_FILE):  # tracekit was killed.
                 os.kill(os.getpid(), signal.SIGKILL)
             if time.monotonic() - self._last_active > _QUIET_S:
-                self.send(self._waiting())
+                self.send(waiting(self._thread_id))
 
-    def _waiting(self) -> Waiting:
-        stacks = sys._current_frames()
-        codes = [frame.f_code for stack in stacks.values() for frame in places.frames(stack)]
-        compiling = any(
-            _COMPILER.search(code.co_filename) or ("/_inductor/" in code.co_filename and _TUNER.search(code.co_name))
-            for code in codes
-        )
-        own = stacks.get(self._thread_id)
-        return Waiting(own and places.here(own), compiling)
+
+def waiting(thread_id: int) -> Waiting:
+    """Where that thread is in the user's code, and whether any thread compiles."""
+    stacks = _other_stacks()
+    compiling = any(
+        _COMPILER.search(code.co_filename) or ("/_inductor/" in code.co_filename and _TUNER.search(code.co_name))
+        for stack in stacks.values()
+        for code, _ in stack
+    )
+    own = (Place(code.co_filename, line) for code, line in stacks.get(thread_id, []) if is_users(code.co_filename))
+    return Waiting(next(own, None), compiling)
+
+
+def _other_stacks() -> dict[int, list[tuple[CodeType, int]]]:
+    """Each thread's code and lines, innermost first.
+
+    No frame may outlive this call. It would keep its tensors, which adds to the peak and breaks Inductor's CUDA graphs.
+    """
+    innermost = sys._current_frames()
+    del innermost[threading.get_ident()]  # This frame holds them all, so it would make a cycle.
+    return {id: [(each.f_code, each.f_lineno) for each in places.frames(frame)] for id, frame in innermost.items()}
 
 
 def _is_locked(file: Path) -> bool:
