@@ -25,6 +25,8 @@ def of(steps: Steps) -> Ints:
     """Numbered by their share of the time. A kind that has a single step comes last."""
     sizes = sorted_distinct(steps.launches)
     begins_group = sizes[1:] > _OTHER_SIZE * sizes[:-1] + 2
+    if not begins_group.any():
+        return np.zeros(len(steps.launches), np.int64)
     group = np.append(0, np.cumsum(begins_group))[np.searchsorted(sizes, steps.launches)]
     group = _with_variations(_with_updates(group, steps.updates), steps)
     _, group, counts = np.unique(group, return_inverse=True, return_counts=True)

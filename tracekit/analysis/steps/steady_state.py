@@ -66,20 +66,23 @@ def _follows(timeline: Timeline) -> pl.Expr:
 
 
 def _backlog_end(timeline: Timeline, steps: pl.DataFrame) -> pl.Series:
-    """When the GPU finished the work ahead of each thread's first step, often launched before recording began."""
+    """When the GPU finished the work ahead of each thread's first step, often launched before recording began.
+
+    Work that ended before the step began held nothing up, and is passed over.
+    """
     ends: list[int | None] = [None] * len(steps)
     firsts = steps.with_row_index("row").unique("lane", keep="first").drop_nulls("gpu_end_ns")
     for (process,), own in firsts.partition_by("process", as_dict=True).items():
         ops = timeline.links.gpu_ops.select("process", "launch_ns", "end_ns")
-        ops = ops.filter(pl.col("launch_ns") < own["start_ns"].max(), process=process)
+        ops = ops.filter(pl.col("launch_ns") < own["start_ns"].max(), process=process).sort("end_ns")
         launches_ns, ends_ns = ints(ops, "launch_ns"), ints(ops, "end_ns")
         backlog = timeline.backlog_of(process)
         left_over_ns = np.append(backlog.ends["end_ns"], backlog.waits.ends)
-        for step in own.rows(named=True):
-            gpu_start_ns = step["gpu_end_ns"] - step["gpu_span_ns"]
-            earlier_ns = ends_ns[(launches_ns < step["start_ns"]) & (ends_ns <= gpu_start_ns)]
-            ahead_ns = np.append(earlier_ns, left_over_ns[left_over_ns < step["gpu_end_ns"]])
-            ends[step["row"]] = int(ahead_ns.max()) if len(ahead_ns) else None
+        for row, start_ns, gpu_end_ns, gpu_span_ns in own["row", "start_ns", "gpu_end_ns", "gpu_span_ns"].rows():
+            meanwhile = slice(*np.searchsorted(ends_ns, [start_ns, gpu_end_ns - gpu_span_ns], side="right"))
+            earlier_ns = ends_ns[meanwhile][launches_ns[meanwhile] < start_ns]
+            ahead_ns = np.append(earlier_ns, left_over_ns[left_over_ns < gpu_end_ns])
+            ends[row] = int(ahead_ns.max()) if len(ahead_ns) else None
     return pl.Series(ends, dtype=pl.Int64)
 
 
