@@ -6,8 +6,6 @@ import lzma
 from collections.abc import Iterator
 from typing import Any
 
-from zlib_ng import zlib_ng
-
 from tracekit.errors import TracekitError
 from tracekit.readers import detect, limits
 
@@ -49,7 +47,9 @@ def _as_utf8(encoding: str, chunks: Chunks, warnings: list[str]) -> Chunks:
 
 def _decoder(kind: str) -> tuple[Any, type[Exception]]:
     if kind == "gzip":
-        # It is twice as quick as zlib. Its stub takes the class of its errors for an instance.
+        from zlib_ng import zlib_ng  # Twice as quick as zlib.
+
+        # Its stub takes the class of its errors for an instance.
         return zlib_ng.decompressobj(wbits=31), zlib_ng.error  # type: ignore[return-value]
     if kind == "xz":
         return lzma.LZMADecompressor(memlimit=2 * limits.RECORD_BYTES.value), lzma.LZMAError
