@@ -69,8 +69,10 @@ def _as_index(rows: pl.Series) -> pl.Series:
 
 
 def rows_where(frame: pl.DataFrame, flags: Bools) -> pl.DataFrame:
-    """As `filter`, but no copy where only rows at the ends go, as the ops do whose launches were not recorded."""
-    first, count = int(flags.argmax()) if len(flags) else 0, int(np.count_nonzero(flags))
+    """As `filter`, but no copy if the rows are in one run, as when only the first few ops lack a launch."""
+    if not flags.any():
+        return frame.clear()
+    first, count = int(flags.argmax()), int(np.count_nonzero(flags))
     return frame.slice(first, count) if flags[first : first + count].all() else frame.filter(flags)
 
 

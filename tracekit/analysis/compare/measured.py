@@ -135,13 +135,8 @@ def _steps(analysed: RecordingAnalysis) -> pl.DataFrame:
         has_steps = np.isin(at // timeline.links.threads.width_ns, ints(steps, "lane"))
         return on_its_thread.zip_with(pl.Series(has_steps), meanwhile)
 
-    sums = _sums(
-        timeline,
-        timeline.gpu_ops,
-        timeline.stalls_with_cost,
-        step_of(timeline.gpu_ops),
-        step_of(timeline.stalls_with_cost),
-    )
+    ops, stalls = timeline.gpu_ops, timeline.stalls_with_cost
+    sums = _sums(timeline, ops, stalls, step_of(ops), step_of(stalls))
     steps = steps.with_columns(group=pl.int_range(pl.len()), host_ns=pl.col("until") - pl.col("since"))
     return steps.join(sums.drop("host_ns"), on="group", maintain_order="left")
 

@@ -192,7 +192,7 @@ def _calls(recording: Recording) -> pl.DataFrame:
     calls = pl.concat([acting, calls.filter(is_query)])
     recording.api_calls = calls.drop("role")
     acting = acting.with_row_index("row")
-    if len(spins := polling.spins(calls)):
+    if len(spins := polling.spins(calls.with_row_index("row"))):
         return ordered(pl.concat([acting, spins]), "start_ns", CALL_TIES)
     return acting
 

@@ -10,10 +10,9 @@ _IS_POLL = pl.col("role") == "poll"
 
 
 def spins(calls: pl.DataFrame) -> pl.DataFrame:
-    """Each long run of queries among API calls, as one sync, with the `row` of its first."""
+    """Each long run of queries among API calls, as one sync."""
     if (calls["role"] == "poll").sum() < _LEAST_QUERIES:
-        return calls.clear().with_row_index("row")
-    calls = calls.with_row_index("row")
+        return calls.clear()
     thread = ["process", "thread"]
     launching = calls.filter(pl.col("role").is_in(["kernel", "graph"])).select(thread).unique()
     own = calls.join(launching, on=thread, how="semi").sort(*thread, "start_ns")

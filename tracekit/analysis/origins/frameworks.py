@@ -60,4 +60,6 @@ def detect(recording: Recording, links: Links) -> Framework:
 
 
 def _any(pattern: str, names: list[str]) -> bool:
-    return bool(names) and any(map(re.compile(pattern).search, names))
+    if not names:  # Spare compiling it.
+        return False
+    return any(map(re.compile(pattern).search, names))

@@ -55,9 +55,8 @@ def _ops_and_stalls(timeline: Timeline, series: Series, since_ns: int) -> tuple[
     rows = rows_during(timeline.gpu_ops, "launch_ns")
     ops = timeline.with_traffic(timeline.gpu_ops[rows])
     owner = threads.thread_of(ops["owner_at"]).alias("owner")
-    numbers = rows_during(timeline.stalls, "start_ns")
-    stalls = timeline.stalls[numbers]
-    stalls = stalls.with_columns(stall=numbers.cast(pl.Int64), owner=threads.thread_of(stalls["owner_at"]))
+    stalls = timeline.stalls[rows_during(timeline.stalls, "start_ns")]
+    stalls = stalls.hstack([threads.thread_of(stalls["owner_at"]).alias("owner")])
 
     launches = ops["launch_ns", "leading"].hstack([owner])
     beside = is_among(owner, *_threads_beside(launches, stalls, series))

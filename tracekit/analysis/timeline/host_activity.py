@@ -12,6 +12,7 @@ from tracekit.analysis.linking.links import Links
 from tracekit.analysis.linking.threads import extent
 
 _LONG_PAUSE_NS = 1_000_000  # A thread that launches nothing for this long is not busy launching.
+_AFTER_ALL = np.iinfo(np.int64).max - 1
 
 
 class Activities(NamedTuple):
@@ -89,16 +90,21 @@ def _lazy_loads(links: Links) -> pl.DataFrame:
     return ops.select(pl.col("owner_at") - pl.col("launch_ns") + start_ns, start_ns=start_ns, end_ns="launched_ns")
 
 
-def pauses_before(launch_at: Ints, links: Links, stalls: pl.DataFrame, known: Activities) -> Pauses:
-    returns = [[-1], links.of_launches(extent(links.calls, "owner_at").ends), extent(stalls, "first_at").ends]
-    returned_at = np.concatenate([*returns, [np.iinfo(np.int64).max - 1]])
+def _long_gaps(links: Links, stalls: pl.DataFrame) -> Intervals:
+    """On the axis, from the return of a launch or a stall to that of the next, where that is long."""
+    returns = [links.of_launches(extent(links.calls, "owner_at").ends), extent(stalls, "first_at").ends]
+    returned_at = np.concatenate([[-1], *returns, [_AFTER_ALL]])
     returned_at.sort(kind="stable")
+    rows = np.flatnonzero(np.diff(returned_at) > _LONG_PAUSE_NS)
+    return Intervals(returned_at[rows], returned_at[rows + 1])
+
+
+def pauses_before(launch_at: Ints, links: Links, stalls: pl.DataFrame, known: Activities) -> Pauses:
     # Few pauses are long, and only those are examined. The first of a thread begins with the thread.
-    before_long = np.flatnonzero(np.diff(returned_at) > _LONG_PAUSE_NS)
-    began_at = returned_at[before_long]
-    rows = np.flatnonzero(covered(began_at + _LONG_PAUSE_NS + 1, returned_at[before_long + 1] + 1, launch_at))
+    gaps = _long_gaps(links, stalls)
+    rows = np.flatnonzero(covered(gaps.starts + _LONG_PAUSE_NS, gaps.ends, launch_at - 1))
     ends = launch_at[rows]
-    starts = np.maximum(began_at[last_at_or_before(began_at, ends - 1)], links.threads.thread_start(ends))
+    starts = np.maximum(gaps.starts[last_at_or_before(gaps.starts, ends - 1)], links.threads.thread_start(ends))
 
     explained = known.all()
     pause, pieces = split_at(starts, ends, np.concatenate(explained))

@@ -207,25 +207,25 @@ def _explain_starved(
     ops = links.gpu_ops
     cause = _causes_of_late_launches(ints(ops, "owner_at")[gaps.op_after], links, stalls, activities)
     time_to_axis = ints(ops, pl.col("owner_at") - pl.col("launch_ns"))[gaps.op_after]
-    doings = _doings(links, stalls, activities)
-    gap, on_thread = split_at(gaps.start_ns + time_to_axis, gaps.end_ns + time_to_axis, doings.edges)
+    states = _host_states(links, stalls, activities)
+    gap, on_thread = split_at(gaps.start_ns + time_to_axis, gaps.end_ns + time_to_axis, states.edges)
     time_to_axis, cause = time_to_axis[gap], cause[gap]
-    stated = values_at(doings.edges, doings.causes, on_thread.starts)
+    stated = values_at(states.edges, states.causes, on_thread.starts)
     np.copyto(cause, stated, where=stated != _NOTHING)
     start_ns, end_ns = on_thread.starts - time_to_axis, on_thread.ends - time_to_axis
-    chargeable = values_at(doings.edges, doings.chargeable, on_thread.starts)
+    chargeable = values_at(states.edges, states.chargeable, on_thread.starts)
     return _Pieces(gaps.op_after[gap], start_ns, end_ns, on_thread.starts, cause), chargeable
 
 
-class _Doings(NamedTuple):
-    """What threads did other than launch. Each has a value before the first edge on the axis, and one from each on."""
+class _HostStates(NamedTuple):
+    """What threads did other than launch, as step functions on the axis for `values_at`."""
 
     edges: Ints
     causes: _Causes  # Or `_NOTHING`.
     chargeable: Bools  # Whether a stall may be charged for idle time there.
 
 
-def _doings(links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> _Doings:
+def _host_states(links: Links, stalls: pl.DataFrame, activities: host_activity.Activities) -> _HostStates:
     # A thread that is blocked on one GPU starves the others, and not for being slow to launch.
     blocked = extent(stalls if len(links.gpus) > 1 else stalls.clear(), "first_at")
     # Ranges change no cause, but a piece must lie wholly inside or outside each, to be counted for it.
@@ -245,7 +245,7 @@ def _doings(links: Links, stalls: pl.DataFrame, activities: host_activity.Activi
     causes[in_unseen_work] = _CODE["unknown"]
     causes[loading] = _CODE["module_load"]
     causes[in_profiler] = _CODE["profiler"]
-    return _Doings(edges, causes, chargeable=~(loading | in_profiler | in_unseen_work))
+    return _HostStates(edges, causes, chargeable=~(loading | in_profiler | in_unseen_work))
 
 
 def _charges(starved: _Pieces, chargeable: Bools, links: Links, stalls: pl.DataFrame) -> stall_cost.Charges:
