@@ -29,8 +29,8 @@ def pick(values: Rows, index: Rows, default: int = -1) -> Ints:
     return picked
 
 
-def running_sums(values: Ints) -> Ints:
-    """The sum of the values before each, and last of all: that of a slice is the difference of two of these."""
+def running_sums(values: Ints | Bools) -> Ints:
+    """From 0 on, so that `values[low:high].sum()` is `sums[high] - sums[low]`."""
     sums = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=sums[1:])
     return sums
@@ -48,9 +48,11 @@ def sorted_distinct(values: Ints) -> Ints:
 
 def values_at(edges: Ints, values: NDArray[Value], at: Ints) -> NDArray[Value]:
     """A step function: `values[0]` holds before the first of the sorted `edges`, and each next value from one on."""
-    runs = _runs_in_order(at)
-    if not runs or len(at) < _MANY * len(edges):
+    if len(at) < _MANY * len(edges):
         return values[count_at_or_before(edges, at)]
+    runs = _runs_in_order(at)
+    if not runs:
+        return values[np.searchsorted(edges, at, side="right")]
     # Search for the few among the many.
     lengths = [np.diff(np.searchsorted(run, edges), prepend=0, append=len(run)) for run in runs]
     return np.repeat(np.tile(values, len(runs)), np.concatenate(lengths))

@@ -219,8 +219,7 @@ def _models() -> list[Model]:
 
 @cache
 def _models_called(key: str) -> list[Model]:
-    rows = [row for row in _rows() if row["sms"] and key in map(_key, row["device"].split("|"))]
-    return [model for row in rows for model in _of_row(row) if _key(model.name) == key]
+    return [model for model in _models() if _key(model.name) == key]
 
 
 def _of_row(row: Mapping[str, str]) -> Iterator[Model]:

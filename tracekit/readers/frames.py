@@ -6,8 +6,8 @@ import polars as pl
 
 from tracekit.model import schema
 
-# Its words for kinds of memory, as `schema.MEMORY` has them.
-CUPTI_MEMORY = {kind: kind for kind in ("pageable", "pinned", "device", "managed")} | {"array": "device"}
+# From CUPTI's words for kinds of memory to those of `schema.MEMORY`.
+CUPTI_MEMORY = {"pageable": "pageable", "pinned": "pinned", "device": "device", "array": "device", "managed": "managed"}
 _SUFFIX = r", (?:(?:stashed )?seq|op_id|sizes|input_op_ids) ?= ?[\[\d-].*$"
 _OF_XLA = r"^(?:TSL:)?(Xla[A-Z]\w*|Thunk):#(.*)#$"
 

@@ -22,7 +22,7 @@ from tracekit.analysis.frames import (
     taken,
     taken_rows,
 )
-from tracekit.analysis.intervals import Bools, Ints, Nest, pick
+from tracekit.analysis.intervals import Ints, Nest, pick
 from tracekit.analysis.linking import collection_gaps, launches, polling, repairs, vocabulary
 from tracekit.analysis.linking.threads import Threads, extent, inside
 from tracekit.model.frameworks import Framework
@@ -123,11 +123,7 @@ class Links(Struct, frozen=True, dict=True):
 
     def of_launches(self, values: Ints) -> Ints:
         """Of `values`, one for each call, those of the calls that put work on a GPU."""
-        return values[self._is_launch]
-
-    @cached_property
-    def _is_launch(self) -> Bools:
-        return self.calls["launch"].to_numpy()
+        return values.compress(self.calls["launch"].to_numpy())
 
     @cached_property
     def launch_ats(self) -> Ints:

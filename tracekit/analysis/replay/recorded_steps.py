@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tracekit.analysis.columns import is_among, is_known, is_true, nulls
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Bools, Intervals, Ints, pick, union
+from tracekit.analysis.intervals import Bools, Intervals, Ints, pick, running_sums, union
 from tracekit.analysis.linking.threads import Threads
 from tracekit.analysis.replay import dependencies, gpu_times, sampled_nodes
 from tracekit.analysis.replay.step_graph import EVERY_STREAM, NONE, Reals, StepGraph
@@ -214,7 +214,7 @@ def time_in(stretches: Intervals, spans: Intervals) -> Reals:
     starts, ends = union(*spans)
     if not len(starts):
         return np.zeros(len(stretches.starts))
-    before = np.append(0, np.cumsum(ends - starts))
+    before = running_sums(ends - starts)
 
     def covered_until(times: Ints) -> Ints:
         nth = np.searchsorted(starts, times, side="right")

@@ -51,15 +51,21 @@ class TargetGpu(Struct, frozen=True):
         return self.is_known and not self.times.flops_s(arithmetic)
 
     @property
+    def _usable_bytes(self) -> int:
+        """For tensors and the gaps between them, where its size is known."""
+        assert self.memory_bytes
+        return self.memory_bytes - _CONTEXT_BYTES
+
+    @property
     def room_bytes(self) -> float | None:
         """The most that its tensors may take."""
-        return self.memory_bytes and (self.memory_bytes - _CONTEXT_BYTES) / _FRAGMENTATION
+        return self.memory_bytes and self._usable_bytes / _FRAGMENTATION
 
     def holds(self, memory: Lifetimes) -> bool | None:
         """The gaps may take a tenth of the peak, or as much as the largest block, which smaller ones split."""
         if not self.room_bytes:
             return None
-        has_room_for_block = memory.with_spare_block().peak_bytes <= self.room_bytes * _FRAGMENTATION
+        has_room_for_block = memory.with_spare_block().peak_bytes <= self._usable_bytes
         return memory.peak_bytes <= self.room_bytes and has_room_for_block
 
     def largest_factor(self, memory: Lifetimes) -> float | None:
@@ -69,4 +75,4 @@ class TargetGpu(Struct, frozen=True):
         if not (factor := memory.largest_factor(self.room_bytes)):
             return factor
         spare = memory.for_batch(factor).with_spare_block()
-        return factor * min(spare.largest_factor(self.room_bytes * _FRAGMENTATION) or 0, 1)
+        return factor * min(spare.largest_factor(self._usable_bytes) or 0, 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tracekit.analysis.intervals import Bools, Ints
+from tracekit.analysis.intervals import Bools, Ints, running_sums
 from tracekit.analysis.steps import alternation, step_rows
 from tracekit.analysis.steps.sequence import LaunchSequence
 from tracekit.analysis.traffic.distinct_launches import mix
@@ -50,6 +50,6 @@ def _after_reads(ends: Ints, sequence: LaunchSequence, in_model: Bools) -> Ints:
     is_upload = sequence.copies_to_gpu
     after_reads = np.append(0, np.flatnonzero(sequence.stalled & ~is_upload) + 1)
     last_read = after_reads[np.searchsorted(after_reads, ends + _READS_AFTER_UPDATE, side="right") - 1]
-    model_before = np.append(0, np.cumsum(in_model))
+    model_before = running_sums(in_model)
     model_between = model_before[last_read] > model_before[ends]
     return np.where((last_read > ends) & ~model_between, last_read, ends)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.analysis.intervals import Bools, Ints, sorted_distinct
+from tracekit.analysis.intervals import Bools, Ints, running_sums, sorted_distinct
 
 _OTHER_SIZE = 1.2  # Steps whose launches differ by this factor may be of different kinds.
 _SAME_WORK = 0.5  # Of the usual step's launches are of kernels that another step of its kind has too.
@@ -27,7 +27,7 @@ def of(steps: Steps) -> Ints:
     begins_group = sizes[1:] > _OTHER_SIZE * sizes[:-1] + 2
     if not begins_group.any():
         return np.zeros(len(steps.launches), np.int64)
-    group = np.append(0, np.cumsum(begins_group))[np.searchsorted(sizes, steps.launches)]
+    group = running_sums(begins_group)[np.searchsorted(sizes, steps.launches)]
     group = _with_variations(_with_updates(group, steps.updates), steps)
     _, group, counts = np.unique(group, return_inverse=True, return_counts=True)
     typical_ns = np.array([np.median(steps.period_ns[group == each]) for each in range(len(counts))])

@@ -5,7 +5,7 @@ import polars as pl
 from msgspec import Struct
 
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Ints
+from tracekit.analysis.intervals import Ints, running_sums
 from tracekit.analysis.steps import pauses
 from tracekit.analysis.steps.steady_state import SERIES
 from tracekit.analysis.timeline import Timeline
@@ -136,7 +136,7 @@ def _sample(steps: pl.DataFrame, cycle: int, excess_ns: Ints) -> slice:
     Pauses may have several causes, so where they recur it is as many steps as can be afforded, with some pause in them.
     """
     figures = np.column_stack([ints(steps, "period_ns"), ints(steps, "loop_launches")]).astype(np.float64)
-    running, pauses_so_far = np.vstack([[0, 0], figures.cumsum(axis=0)]), np.append(0, np.cumsum(excess_ns > 0))
+    running, pauses_so_far = np.vstack([[0, 0], figures.cumsum(axis=0)]), running_sums(excess_ns > 0)
     ops = max(float((ints(steps, "kernels") + ints(steps, "copies") + ints(steps, "memsets")).mean()), 1)
     if excess_ns.any():
         longest = int(min(len(steps), _MOST_STEPS_WITH_PAUSES, max(_MOST_OPS // ops, _FEWEST_STEPS)))

@@ -23,6 +23,7 @@ class MeanStep(Struct, frozen=True):
 def of(analysed: RecordingAnalysis, series: Series) -> MeanStep:
     timeline, steps = analysed.timeline, len(series.sample)
     in_sample = (pl.col("launch_ns").is_between(*step, closed="left") for step in series.sample)
+    # One test of all ops, and a test for each step of only those that are left.
     ops = timeline.gpu_ops.filter(pl.col("launch_ns").is_between(series.sample[0][0], series.sample[-1][1]))
     ops = timeline.with_traffic(ops.filter(pl.any_horizontal(in_sample), process=series.process))
     sums = ops.filter(IS_KERNEL).select("name", *roofline.addends(), count=1, total_ns=DURATION).group_by("name").sum()

@@ -50,7 +50,7 @@ def _holds_the_forward_passes(timeline: Timeline, excerpt: Excerpt, start_ns: in
         return True
     ops = timeline.spans.drop_nulls("sequence").filter(pl.col("start_ns").is_between(excerpt.since_ns, end_ns))
     is_node = per_name(ops["name"], vocabulary.is_autograd, pl.Boolean)
-    ops = ops.with_columns(is_node=is_node, is_forward=timeline.origins.nodes.start_at(ints(ops, "at")) < 0)
+    ops = ops.with_columns(is_node=is_node, is_forward=~timeline.origins.nodes.is_inside(ints(ops, "at")))
     first_run = pl.col("sequence").filter("is_node", pl.col("end_ns") > start_ns).min()
     first_made = pl.col("sequence").filter("is_forward").min()
     whole = ops.group_by("process").agg(is_whole=first_run.is_null() | (first_made <= first_run).fill_null(False))

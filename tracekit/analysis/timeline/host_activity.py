@@ -90,7 +90,7 @@ def _lazy_loads(links: Links) -> pl.DataFrame:
     return ops.select(pl.col("owner_at") - pl.col("launch_ns") + start_ns, start_ns=start_ns, end_ns="launched_ns")
 
 
-def _long_gaps(links: Links, stalls: pl.DataFrame) -> Intervals:
+def _long_pauses(links: Links, stalls: pl.DataFrame) -> Intervals:
     """On the axis, from the return of a launch or a stall to that of the next, where that is long."""
     returns = [links.of_launches(extent(links.calls, "owner_at").ends), extent(stalls, "first_at").ends]
     returned_at = np.concatenate([[-1], *returns, [_AFTER_ALL]])
@@ -101,10 +101,10 @@ def _long_gaps(links: Links, stalls: pl.DataFrame) -> Intervals:
 
 def pauses_before(launch_at: Ints, links: Links, stalls: pl.DataFrame, known: Activities) -> Pauses:
     # Few pauses are long, and only those are examined. The first of a thread begins with the thread.
-    gaps = _long_gaps(links, stalls)
-    rows = np.flatnonzero(covered(gaps.starts + _LONG_PAUSE_NS, gaps.ends, launch_at - 1))
+    long = _long_pauses(links, stalls)
+    rows = np.flatnonzero(covered(long.starts + _LONG_PAUSE_NS, long.ends, launch_at - 1))
     ends = launch_at[rows]
-    starts = np.maximum(gaps.starts[last_at_or_before(gaps.starts, ends - 1)], links.threads.thread_start(ends))
+    starts = np.maximum(long.starts[last_at_or_before(long.starts, ends - 1)], links.threads.thread_start(ends))
 
     explained = known.all()
     pause, pieces = split_at(starts, ends, np.concatenate(explained))

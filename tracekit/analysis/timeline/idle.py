@@ -10,9 +10,8 @@ launching thread was doing. For the rest of the gap the op is queued, and the ca
 Either part may be empty. Where the thread does several things in turn, the starved part is split into pieces.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -68,6 +67,11 @@ class _Pieces(NamedTuple):
     owner_at: Ints
     cause: _Causes
 
+    def select(self, rows: Bools) -> "_Pieces":
+        return _Pieces(
+            self.op_after[rows], self.start_ns[rows], self.end_ns[rows], self.owner_at[rows], self.cause[rows]
+        )
+
 
 class IdleTime:
     """That of a whole recording. It is explained on first use, so that another core can find the steps meanwhile."""
@@ -100,10 +104,7 @@ def _explain(links: Links, stalls: pl.DataFrame, activities: host_activity.Activ
     pieces, chargeable = _explain_starved(starved, links, stalls, activities)
     del starved, queued  # Their memory serves the columns below.
     charges = _charges(pieces, chargeable, links, stalls)
-    charged = _split_off_stalls(pieces, charges)
-    is_left = pieces.start_ns < pieces.end_ns
-    columns: Iterator[Any] = zip(charged, pieces, waiting, strict=True)
-    pieces = _Pieces(*(np.concatenate([first, rest[is_left], last]) for first, rest, last in columns))
+    pieces = _Pieces(*map(np.concatenate, zip(*_split_off_stalls(pieces, charges), waiting, strict=True)))
 
     stall = np.full(len(pieces.cause), -1, np.int32)
     stall[: len(charges.stall)] = charges.stall
@@ -252,7 +253,7 @@ def _charges(starved: _Pieces, chargeable: Bools, links: Links, stalls: pl.DataF
     """The stall before them takes over as much of these pieces as it cost."""
     return stall_cost.charge(
         stalls,
-        gpu=ints(taken_rows(links.gpu_ops[["gpu"]], pl.Series(starved.op_after)), "gpu"),
+        gpu=ints(links.gpu_ops, "gpu")[starved.op_after],
         at=starved.owner_at,
         chargeable_ns=np.where(chargeable, starved.end_ns - starved.start_ns, 0),
         threads=links.threads,
@@ -291,11 +292,11 @@ def _lost_lead_ns(stalls: pl.DataFrame, starved: _Gaps, links: Links) -> Ints:
     return lead_ns
 
 
-def _split_off_stalls(pieces: _Pieces, charges: stall_cost.Charges) -> _Pieces:
-    """A stall takes the beginning of each piece that is charged to it. The rest stays in `pieces`, with its cause."""
+def _split_off_stalls(pieces: _Pieces, charges: stall_cost.Charges) -> list[_Pieces]:
+    """A stall takes the beginning of each piece that is charged to it. The rest keeps its cause. `pieces` is spent."""
     rows, cost_ns = charges.piece, charges.cost_ns
     start_ns, cause = pieces.start_ns[rows], np.full(len(rows), _CODE["stall"])
     charged = _Pieces(pieces.op_after[rows], start_ns, start_ns + cost_ns, pieces.owner_at[rows], cause)
     pieces.start_ns[rows] += cost_ns
     pieces.owner_at[rows] += cost_ns
-    return charged
+    return [charged, pieces.select(pieces.start_ns < pieces.end_ns)]

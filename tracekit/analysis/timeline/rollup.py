@@ -130,13 +130,14 @@ class Rollup:
         for rows, segment in self._in_segments(stalls):
             self._segments.add(segment, {"stalls": np.ones(len(stalls), np.int64), **costs}, rows)
 
-        idle_ns, cause = ints(timeline.idle, DURATION), timeline.idle["cause"].to_physical().to_numpy()
+        all_idle_ns, all_causes = ints(timeline.idle, DURATION), timeline.idle["cause"].to_physical().to_numpy()
         self._segments.add_zeros(["idle_ns", *IDLE_COLUMNS])
         for rows, segment in self._in_segments(timeline.idle):
-            self._segments.add(segment, {"idle_ns": idle_ns}, rows)
+            idle_ns, cause = all_idle_ns[rows], all_causes[rows]
+            self._segments.add(segment, {"idle_ns": idle_ns})
             for code, name in enumerate(IDLE_COLUMNS):
-                if (of_cause := cause[rows] == code).any():
-                    self._segments.add(segment[of_cause], {name: idle_ns[rows][of_cause]})
+                if (of_cause := cause == code).any():
+                    self._segments.add(segment[of_cause], {name: idle_ns[of_cause]})
 
     def _add_gpu_ops(self, ops: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
         """One pass gives the sums by segment, and by everything that any table groups by."""

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.analysis.frames import ints
-from tracekit.analysis.intervals import Ints, consecutive, is_sorted, running_sums
+from tracekit.analysis.intervals import Ints, consecutive, running_sums
 from tracekit.analysis.linking.threads import Threads
 
 
@@ -34,7 +34,7 @@ def charge(stalls: pl.DataFrame, *, gpu: Ints, at: Ints, chargeable_ns: Ints, th
     stalls = stalls.with_row_index("stall_row").sort("first_at")
     for (stalled_gpu,), own_stalls in stalls.partition_by("gpu", as_dict=True).items():
         rows = np.flatnonzero((gpu == stalled_gpu) & (chargeable_ns > 0))
-        rows = rows if is_sorted(at) else rows[np.argsort(at[rows], kind="stable")]
+        rows = rows[np.argsort(at[rows], kind="stable")]
         charges = _charge_one_gpu(own_stalls, at[rows], chargeable_ns[rows], threads)
         found.append(charges._replace(piece=rows[charges.piece]))
     return Charges(*(np.concatenate(column) for column in zip(*found, strict=True)))

@@ -126,10 +126,12 @@ def merge(parts: Iterable[Events], on_part: Callable[[int], None] = lambda _: No
     return whole
 
 
-def narrowed(part: Events) -> Events:
+def downcast(part: Events) -> Events:
     """With each column in the smallest type that holds it, to be sent and kept."""
     tables = {name: table for name, table in part.tables.items() if len(table["start"])}
-    part.tables = {name: {column: _narrowed(own) for column, own in table.items()} for name, table in tables.items()}
+    part.tables = {
+        name: {column: _in_smallest_type(own) for column, own in table.items()} for name, table in tables.items()
+    }
     return part
 
 
@@ -150,7 +152,7 @@ def sieved(part: Events, sieve: Sieve | None) -> Events:
     return part
 
 
-def _narrowed(values: Column) -> Column:
+def _in_smallest_type(values: Column) -> Column:
     # numpy picks a signed type only for a negative number, and one that holds -1 - n also holds n.
     most_negative = min(int(values.min()), -1 - int(values.max()))
     return values.astype(np.min_scalar_type(most_negative), copy=False)

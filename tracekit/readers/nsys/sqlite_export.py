@@ -16,8 +16,8 @@ from tracekit.readers.nsys.decoded import (
     Gpu,
     Notice,
     Payload,
+    downcast,
     merge,
-    narrowed,
     sieved,
     text,
 )
@@ -101,7 +101,7 @@ def _decode(job: _Job) -> Events:
             for start, thread, blob in export.rows(table, ["start", "globalTid"], "binaryData", where=where):
                 schema, size, at = _BLOB_HEADER.unpack_from(blob)
                 events.payloads.append(Payload(start, thread, schema, blob[at : at + size]))
-    return narrowed(events)
+    return downcast(events)
 
 
 def _gpus(export: Database) -> list[Gpu]:

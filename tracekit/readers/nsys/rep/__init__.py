@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
-from tracekit.readers.nsys.decoded import Events, merge, narrowed, sieved
+from tracekit.readers.nsys.decoded import Events, downcast, merge, sieved
 from tracekit.readers.nsys.rep import checks, container, context, event_batches
 from tracekit.readers.sieve import Sieve
 from tracekit.readers.wire import Unexpected
@@ -61,4 +61,4 @@ def read_directly(
 def _decode(job: tuple[Path, list[container.Frame]]) -> Events:
     path, batches = job
     with path.open("rb") as file:
-        return narrowed(merge(event_batches.decode(container.content(file, frame)) for frame in batches))
+        return downcast(merge(event_batches.decode(container.content(file, frame)) for frame in batches))
